@@ -1,0 +1,3 @@
+//! postino: a durable JMS message broker that speaks AMQP 1.0.
+//!
+//! `docs/architecture.md` follows one message through these modules.
