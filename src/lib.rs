@@ -1,3 +1,5 @@
 //! postino: a durable JMS message broker that speaks AMQP 1.0.
 //!
 //! `docs/architecture.md` follows one message through these modules.
+
+pub mod amqp;
