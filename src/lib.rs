@@ -3,3 +3,4 @@
 //! `docs/architecture.md` follows one message through these modules.
 
 pub mod amqp;
+pub mod selector;

@@ -1,0 +1,161 @@
+//! JMS message selectors, compiled to bytecode and run over the encoded message.
+//!
+//! Text goes through `lexer` and `parser` to a folded `expr` tree, and from there to a `program` and
+//! its `key`s. Running one reads the message in place and never panics, whatever the bytes.
+//! `docs/selectors.md` defines the language.
+
+mod error;
+mod expr;
+mod field;
+mod field_set;
+mod id;
+mod index;
+mod key;
+mod lexer;
+mod like;
+mod parser;
+mod program;
+mod value;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+pub use error::{Cause, SelectorError};
+pub use field::Field;
+use field_set::FieldSet;
+pub(crate) use field_set::Scratch;
+pub use index::SelectorIndex;
+pub(crate) use index::Table;
+pub use key::Key;
+use program::Program;
+use value::Value;
+
+/// The longest selector.
+pub const TEXT_BYTES_MAX: usize = 64 * 1024;
+/// The most brackets, NOTs and signs that may enclose an operand. Chains such as `a OR b OR c` do not nest.
+pub const NESTING_MAX: usize = 200;
+
+/// The most fields that a selector looks for one by one, keeping their values on the stack.
+const FEW_FIELDS_MAX: usize = 16;
+
+/// A compiled selector. Clones share it, and two are equal if their text is.
+#[derive(Clone)]
+pub struct Selector(Arc<Compiled>);
+
+struct Compiled {
+    text: Box<str>,
+    program: Program,
+    keys: Box<[Key]>,
+    /// The program's fields, numbered by slot, if they are more than a few.
+    many_fields: Option<Box<FieldSet>>,
+}
+
+impl Selector {
+    /// Compiles `text`. A blank one is no selector at all.
+    pub fn parse(text: &str) -> Result<Option<Selector>, SelectorError> {
+        if text.len() > TEXT_BYTES_MAX {
+            return Err(SelectorError::new(text, TEXT_BYTES_MAX, Cause::TooLong));
+        }
+        if text.chars().all(lexer::is_blank) {
+            return Ok(None);
+        }
+        let expr = parser::parse(text)?;
+        let keys = key::keys(&expr);
+        let program = Program::compile(expr);
+        let many_fields = (program.fields.len() > FEW_FIELDS_MAX).then(|| {
+            let mut set = Box::<FieldSet>::default();
+            program.fields.iter().for_each(|field| _ = set.acquire(field));
+            set
+        });
+        Ok(Some(Selector(Arc::new(Compiled { text: text.into(), program, keys, many_fields }))))
+    }
+
+    /// The text as it was given.
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+
+    /// Whether the selector is TRUE for this encoded message.
+    ///
+    /// Allocates nothing, except that a selector of more than 16 names may grow its thread's buffer once.
+    pub fn matches(&self, message: &[u8]) -> bool {
+        self.evaluate(message, |_, _| {}) == Some(true)
+    }
+
+    /// A condition that every matching message meets, if equality or IN terms give one.
+    pub fn key(&self) -> Option<&Key> {
+        self.0.keys.first()
+    }
+
+    /// The result for this message, with the values that decided it.
+    pub fn explain(&self, message: &[u8]) -> Evaluation {
+        let mut values = BTreeMap::new();
+        let result = self.evaluate(message, |slot, value| {
+            values
+                .entry(self.0.program.fields[slot].name().to_owned())
+                .or_insert_with(|| value.json());
+        });
+        let result =
+            result.map_or(Truth::Unknown, |truth| if truth { Truth::True } else { Truth::False });
+        Evaluation { result, values }
+    }
+
+    /// Runs the program, and shows `loaded` each slot that it reads.
+    #[inline(always)]
+    fn evaluate(&self, message: &[u8], mut loaded: impl FnMut(usize, Value)) -> Option<bool> {
+        thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
+        let Compiled { program, many_fields, .. } = &*self.0;
+        if let Some(fields) = many_fields {
+            return SCRATCH.with_borrow_mut(|scratch| {
+                fields.read(message, scratch, |found| {
+                    program.run(|slot| {
+                        let value = found.get(slot as u32);
+                        loaded(slot, value);
+                        value
+                    })
+                })
+            });
+        }
+        let mut values = [None; FEW_FIELDS_MAX];
+        program.run(|slot| {
+            let value = *values[slot].get_or_insert_with(|| program.fields[slot].read(message));
+            loaded(slot, value);
+            value
+        })
+    }
+}
+
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Eq for Selector {}
+
+impl fmt::Debug for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Selector").field(&self.text()).finish()
+    }
+}
+
+/// Why a selector does or does not match one message.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Evaluation {
+    pub result: Truth,
+    /// Each header and property that was read; null if the message lacks it.
+    pub values: BTreeMap<String, serde_json::Value>,
+}
+
+/// The result of a selector. Only `True` matches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
