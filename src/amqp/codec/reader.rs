@@ -284,6 +284,16 @@ impl<'a> Items<'a> {
         self.reader.item()
     }
 
+    /// The next field, which is null or described: see [`Reader::described`].
+    #[inline(always)]
+    pub fn described_field(&mut self) -> Result<Option<(u64, Item<'a>)>> {
+        if self.left == 0 || self.reader.rest.first() == Some(&code::NULL) {
+            return self.field().map(|_| None);
+        }
+        self.left -= 1;
+        self.reader.described().map(Some)
+    }
+
     /// Steps over `count` fields and returns the one after them.
     #[inline(always)]
     pub fn field_after(&mut self, count: usize) -> Result<Item<'a>> {

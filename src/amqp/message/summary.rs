@@ -76,7 +76,7 @@ impl Summary {
             Some(AMQP_SEQUENCE) => {
                 while !sections.take(AMQP_SEQUENCE, |item| item.list().map(drop))?.is_empty() {}
             }
-            _ => drop(sections.take(AMQP_VALUE, |_| Ok(()))?),
+            _ => _ = sections.take(AMQP_VALUE, |_| Ok(()))?,
         }
         summary.body = body_start..sections.start;
         sections.take(FOOTER, is_map)?;
