@@ -15,6 +15,8 @@ mod lexer;
 mod like;
 mod parser;
 mod program;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::cell::RefCell;
