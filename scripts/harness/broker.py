@@ -1,0 +1,103 @@
+"""A postino process for one test: on loopback, on a free port, with a data directory of its own."""
+
+import os
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from . import CACHE, ROOT
+
+START_SECONDS_MAX = 60
+STOP_SECONDS_MAX = 30
+
+
+class BrokerError(Exception):
+    """The broker did not start, died, or did not stop cleanly."""
+
+
+class Broker:
+    """Keeps its port and its data across `kill` and `start`."""
+
+    def __init__(self, directory: Path, log: Path, flags: Sequence[str], config: str) -> None:
+        self.port = free_port()
+        self.url = f"amqp://127.0.0.1:{self.port}"
+        self.log = log
+        (directory / "postino.toml").write_text(config)
+        self.command = [
+            *(binary(), "serve", "--config", str(directory / "postino.toml")),
+            *("--data-dir", str(directory / "data"), "--listen", f"127.0.0.1:{self.port}"),
+            *("--admin-listen", "127.0.0.1:0", *flags),
+        ]
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
+        deadline = time.monotonic() + START_SECONDS_MAX
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.02)
+        self.kill()
+        raise self.error("did not start")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> None:
+        """Sends SIGTERM, and raises unless the broker was still running and then exits with 0."""
+        if self.process.poll() is not None:
+            raise self.error(f"died with status {self.process.returncode}")
+        self.process.terminate()
+        try:
+            status = self.process.wait(STOP_SECONDS_MAX)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise self.error("ignored SIGTERM") from None
+        if status != 0:
+            raise self.error(f"answered SIGTERM with status {status}")
+
+    def error(self, what: str) -> BrokerError:
+        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+        return BrokerError(f"the broker {what}; {self.log} ends:\n{tail}")
+
+
+@contextmanager
+def serve(log: Path, flags: Sequence[str] = (), config: str = "") -> Iterator[Broker]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="broker-", dir=CACHE) as directory:
+        broker = Broker(Path(directory), log, flags, config)
+        try:
+            yield broker
+            broker.stop()
+        finally:
+            broker.kill()
+
+
+@cache
+def binary() -> str:
+    """$POSTINO_BIN, or else a fresh release build."""
+    if given := os.environ.get("POSTINO_BIN"):
+        return str(Path(given).resolve())
+    subprocess.run(["cargo", "build", "--release", "--bin", "postino"], cwd=ROOT, check=True)
+    return str(ROOT / "target" / "release" / "postino")
+
+
+def free_port() -> int:
+    """Stays below the ephemeral range, where a client could take the port during a restart."""
+    for port in random.sample(range(20000, 26000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+    raise BrokerError("found no free port on 127.0.0.1")

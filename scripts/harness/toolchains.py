@@ -1,0 +1,32 @@
+"""Installs the Python and JavaScript packages that tests and linters use, once per list."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import CACHE, ROOT
+
+RHEA = ROOT / "tests" / "interop" / "rhea"
+
+
+def python() -> Path:
+    """The `bin` directory of a virtual environment with tests/interop/requirements.txt."""
+    venv = CACHE / "venv"
+    requirements = ROOT / "tests" / "interop" / "requirements.txt"
+    pip = [venv / "bin" / "pip", "install", "-q", "--disable-pip-version-check", "-r", requirements]
+    install_once(requirements, venv, [sys.executable, "-m", "venv", venv], pip)
+    return venv / "bin"
+
+
+def node() -> None:
+    npm: list[str | Path] = ["npm", "ci", "--no-audit", "--no-fund", "--prefix", RHEA]
+    install_once(RHEA / "package-lock.json", RHEA / "node_modules", npm)
+
+
+def install_once(wanted: Path, into: Path, *commands: Sequence[str | Path]) -> None:
+    stamp = into / ".installed"
+    if not stamp.exists() or stamp.read_bytes() != wanted.read_bytes():
+        for command in commands:
+            subprocess.run(command, check=True)
+        stamp.write_bytes(wanted.read_bytes())
