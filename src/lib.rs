@@ -3,4 +3,6 @@
 //! `docs/architecture.md` follows one message through these modules.
 
 pub mod amqp;
+pub mod auth;
+pub mod config;
 pub mod selector;
