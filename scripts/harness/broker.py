@@ -91,6 +91,14 @@ def binary() -> str:
     return str(ROOT / "target" / "release" / "postino")
 
 
+@cache
+def user_config(name: str, password: str) -> str:
+    """A `[[user]]` that may send and receive everywhere."""
+    hashed = subprocess.check_output([binary(), "user", "hash"], input=f"{password}\n", text=True)
+    rights = 'send = ["#"]\nreceive = ["#"]\n'
+    return f'[[user]]\nname = "{name}"\npassword_hash = "{hashed.strip()}"\n{rights}'
+
+
 def free_port() -> int:
     """Stays below the ephemeral range, where a client could take the port during a restart."""
     for port in random.sample(range(20000, 26000), 100):

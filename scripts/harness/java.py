@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -34,7 +35,8 @@ def resolve(project: Path, *profiles: str) -> str:
             check=False,
         )
         if maven.returncode:
-            raise UnresolvedError((maven.stdout + maven.stderr).strip().partition("\n")[0])
+            errors = re.findall(r"\[ERROR\] (.+)", maven.stdout)
+            raise UnresolvedError(errors[0] if errors else maven.stdout + maven.stderr)
     return saved.read_text()
 
 

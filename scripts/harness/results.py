@@ -15,7 +15,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from . import CACHE, ROOT
-from .broker import BrokerError, binary, serve
+from .broker import BrokerError, binary, serve, user_config
 
 PROCESS_SECONDS_MAX = 900
 
@@ -28,12 +28,16 @@ class Result:
 
 @dataclass(frozen=True)
 class Batch:
-    """Tests that share one broker. `run` takes its URL and a directory for logs."""
+    """Tests that share one broker. `run` takes its URL and a directory for logs.
+
+    With `login`, the broker has one user, whose name and password are both j2ee.
+    """
 
     name: str
     run: Callable[[str, Path], list[Result]]
     flags: Sequence[str] = ()
     config: str = ""
+    login: bool = False
 
 
 @dataclass
@@ -73,9 +77,10 @@ class Runner:
             if url:
                 results = batch.run(url, logs)
             else:
-                with serve(logs / "broker.log", batch.flags, batch.config) as broker:
+                config = batch.config + (user_config("j2ee", "j2ee") if batch.login else "")
+                with serve(logs / "broker.log", batch.flags, config) as broker:
                     results = batch.run(broker.url, logs)
-        except BrokerError as error:
+        except (BrokerError, subprocess.CalledProcessError) as error:
             results.append(Result(f"broker of {batch.name}", str(error)))
         failed = [result for result in results if result.failure]
         verdict = f"{len(failed)} of {len(results)} FAILED, see {logs}" if failed else "ok"
@@ -130,13 +135,10 @@ def read_junit_xml(path: Path) -> list[Result]:
     return results
 
 
-def report(results: Sequence[Result], excused: Mapping[str, str] | None = None) -> int:
-    """Prints each failure and the totals. Returns the exit status, which `excused` tests spare."""
-    excused = excused or {}
+def report(results: Sequence[Result]) -> int:
+    """Prints each failure and the totals, and returns the exit status."""
     failed = [result for result in results if result.failure]
     for result in failed:
         print(f"FAILED {result.test}\n    {str(result.failure)[:1500]}")
-        if result.test in excused:
-            print(f"    Fails on Artemis too: {excused[result.test]}")
     print(f"{len(results) - len(failed)} passed, {len(failed)} failed")
-    return int(not results or any(result.test not in excused for result in failed))
+    return int(bool(failed) or not results)

@@ -14,13 +14,13 @@ def python() -> Path:
     """The `bin` directory of a virtual environment with tests/interop/requirements.txt."""
     venv = CACHE / "venv"
     requirements = ROOT / "tests" / "interop" / "requirements.txt"
-    pip = [venv / "bin" / "pip", "install", "-q", "--disable-pip-version-check", "-r", requirements]
+    pip = [f"{venv}/bin/pip", "install", "-q", "--disable-pip-version-check", f"-r{requirements}"]
     install_once(requirements, venv, [sys.executable, "-m", "venv", venv], pip)
     return venv / "bin"
 
 
 def node() -> None:
-    npm: list[str | Path] = ["npm", "ci", "--no-audit", "--no-fund", "--prefix", RHEA]
+    npm = ["npm", "ci", "--no-audit", "--no-fund", "--prefix", str(RHEA)]
     install_once(RHEA / "package-lock.json", RHEA / "node_modules", npm)
 
 

@@ -67,7 +67,9 @@ def test_client_receives_what_every_client_sent(sent: Path, receiver: str) -> No
         pairs += [f"{RUN}-{sender}-{receiver}", received / sender]
     lines = run_peer(receiver, "receive", *pairs)
 
-    files = [(sender, file) for sender in PEERS for file in sorted((sent / sender / receiver).iterdir())]
+    files = [
+        (sender, file) for sender in PEERS for file in sorted((sent / sender / receiver).iterdir())
+    ]
     kinds = {".txt": "text", ".bin": "bytes"}
     assert lines == [f"{file.name} {kinds[file.suffix]} {file.stat().st_size}" for _, file in files]
     changed = [

@@ -51,7 +51,9 @@ def test_properties_and_body_keep_every_type(connection: BlockingConnection, que
     assert list(map(type, message.properties.values())) == list(map(type, EVERY_SIMPLE_TYPE))
 
 
-def test_message_without_a_body_keeps_its_fields(connection: BlockingConnection, queue: str) -> None:
+def test_message_without_a_body_keeps_its_fields(
+    connection: BlockingConnection, queue: str
+) -> None:
     annotations = {proton.symbol("x-opt-trace"): "abc"}
     send(connection, queue, Message(id=uuid.UUID(int=1), correlation_id=9, annotations=annotations))
     message = take(connection.create_receiver(queue))
@@ -74,7 +76,9 @@ def test_bad_selector_refuses_only_its_link(connection: BlockingConnection, queu
 
 
 @pytest.mark.parametrize("failed", [False, True])
-def test_only_a_failed_delivery_counts(connection: BlockingConnection, queue: str, failed: bool) -> None:
+def test_only_a_failed_delivery_counts(
+    connection: BlockingConnection, queue: str, failed: bool
+) -> None:
     send(connection, queue, "a")
     receiver = connection.create_receiver(queue)
     assert receiver.receive().delivery_count == 0
@@ -150,7 +154,10 @@ class Mover(MessagingHandler, TransactionHandler):
 
 @pytest.mark.parametrize(
     ("discharge", "outcome", "left", "moved"),
-    [(Transaction.commit, "committed", ["b"], ["a"]), (Transaction.abort, "aborted", ["a", "b"], [])],
+    [
+        (Transaction.commit, "committed", ["b"], ["a"]),
+        (Transaction.abort, "aborted", ["a", "b"], []),
+    ],
     ids=["commit", "abort"],
 )
 def test_transaction_moves_a_message_or_nothing(
