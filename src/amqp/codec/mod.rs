@@ -81,3 +81,6 @@ mod code {
     /// Added to the code of a one-byte size, gives the code of the four-byte size.
     pub const WIDE: u8 = 0x10;
 }
+
+#[cfg(test)]
+mod tests;

@@ -72,6 +72,11 @@ pub trait Writer: DerefMut<Target = [u8]> + Sized {
         variable(self, code::BINARY8, bytes);
     }
 
+    /// What goes before `length` bytes of binary that the caller sends separately.
+    fn binary_start(&mut self, length: usize) {
+        sized(self, code::BINARY8, length);
+    }
+
     #[inline]
     fn string(&mut self, text: &str) {
         variable(self, code::STRING8, text.as_bytes());
@@ -154,11 +159,16 @@ fn fixed(out: &mut impl Writer, code: u8, bytes: &[u8]) {
 
 #[inline]
 fn variable(out: &mut impl Writer, narrow_code: u8, bytes: &[u8]) {
-    match u8::try_from(bytes.len()) {
-        Ok(size) => out.raw(&[narrow_code, size]),
-        Err(_) => fixed(out, narrow_code + code::WIDE, &(bytes.len() as u32).to_be_bytes()),
-    }
+    sized(out, narrow_code, bytes.len());
     out.raw(bytes);
+}
+
+#[inline]
+fn sized(out: &mut impl Writer, narrow_code: u8, length: usize) {
+    match u8::try_from(length) {
+        Ok(size) => out.raw(&[narrow_code, size]),
+        Err(_) => fixed(out, narrow_code + code::WIDE, &(length as u32).to_be_bytes()),
+    }
 }
 
 /// Writes the narrow form, which nearly always fits, and widens it afterwards if it does not.

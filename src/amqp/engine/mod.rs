@@ -347,3 +347,6 @@ fn unexpected(performative: u64, when: &str) -> Fault {
     let description = format!("performative {performative:#x} is not expected {when}");
     Fault::new(condition::ILLEGAL_STATE, description)
 }
+
+#[cfg(test)]
+mod tests;

@@ -29,3 +29,6 @@ pub const JMS_DESTINATION: &str = "x-opt-jms-dest";
 pub const JMS_REPLY_TO: &str = "x-opt-jms-reply-to";
 /// The annotation with the JMS type: message 0, object 1, map 2, bytes 3, stream 4, text 5.
 pub const JMS_MESSAGE_TYPE: &str = "x-opt-jms-msg-type";
+
+#[cfg(test)]
+mod tests;
