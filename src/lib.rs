@@ -4,5 +4,7 @@
 
 pub mod amqp;
 pub mod auth;
+pub mod cli;
+pub mod client;
 pub mod config;
 pub mod selector;

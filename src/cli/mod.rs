@@ -1,0 +1,43 @@
+//! The commands of the `postino` program. Each parses, calls and prints.
+
+mod connect;
+mod property;
+mod receive;
+mod send;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use property::Property;
+
+/// How a command ends. An error is printed, and gives exit code 1.
+type Exit = Result<ExitCode, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+#[command(name = "postino", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Send(send::Send),
+    Receive(receive::Receive),
+    Browse(receive::Browse),
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let exit = match Cli::parse().command {
+        Command::Send(send) => send.run(),
+        Command::Receive(receive) => receive.run(),
+        Command::Browse(browse) => browse.run(),
+    };
+    exit.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "postino: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,183 @@
+//! Where a broker is, and how a destination on it is named.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use super::Error;
+use crate::amqp::{
+    Attach, Engine, Filter, Limits, Open, Outcome, Role, SaslInit, SenderSettleMode, Source,
+    Target, TargetKind, capability,
+};
+
+/// A broker's URL: `amqp://[user:password@]host[:port]`. It prints without the user and password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    pub port: u16,
+    pub login: SaslInit,
+}
+
+impl Endpoint {
+    pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+
+    /// The engine for a new connection to this broker.
+    pub fn engine(&self, container_id: String) -> Engine {
+        let open = Open { container_id, hostname: Some(self.host.clone()), ..Open::default() };
+        // Whatever the broker has accepted must be able to come out again.
+        let limits = Limits {
+            message_bytes_max: u32::MAX.into(),
+            partial_bytes_max: u32::MAX as usize,
+            ..Limits::default()
+        };
+        Engine::client(limits, open, Some(self.login.clone()))
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bad = |cause: &str| Error::Url(cause.into());
+        let url = Url::parse(text).map_err(|cause| bad(&cause.to_string()))?;
+        if url.scheme() != "amqp" {
+            return Err(bad("it does not start with amqp://"));
+        }
+        if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
+            return Err(bad("something follows the port (in a password, percent-encode / ? #)"));
+        }
+        let host = match url.host().ok_or_else(|| bad("it names no host"))? {
+            Host::Ipv6(address) => address.to_string(),
+            host => host.to_string(),
+        };
+        let decode = |part| {
+            percent_decode_str(part).decode_utf8().map_err(|_| bad("the login is not UTF-8"))
+        };
+        let login = match (url.username(), url.password()) {
+            ("", None) => SaslInit::anonymous(),
+            (user, password) => SaslInit::plain(&decode(user)?, &decode(password.unwrap_or(""))?),
+        };
+        Ok(Self { host, port: url.port().unwrap_or(5672), login })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "amqp://[{}]:{}", self.host, self.port),
+            false => write!(f, "amqp://{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// A destination: `queue://name`, `topic://name`, or a bare name, whose kind the broker decides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub name: String,
+    /// [`capability::QUEUE`] or [`capability::TOPIC`].
+    pub kind: Option<&'static str>,
+}
+
+impl Address {
+    pub fn is_topic(&self) -> bool {
+        self.kind == Some(capability::TOPIC)
+    }
+
+    /// The request for a link that sends here.
+    pub fn sender(&self, link_name: String) -> Attach {
+        let (address, capabilities) = self.terminus();
+        Attach {
+            name: link_name,
+            role: Role::Sender,
+            snd_settle_mode: SenderSettleMode::Unsettled,
+            source: Some(Source::default()),
+            target: Some(TargetKind::Node(Target { address, capabilities, ..Target::default() })),
+            ..Attach::default()
+        }
+    }
+
+    /// The request for a link that receives from here; `adjust` may change its source.
+    pub fn receiver(
+        &self,
+        link_name: String,
+        selector: Option<&str>,
+        adjust: impl FnOnce(&mut Source),
+    ) -> Attach {
+        let (address, capabilities) = self.terminus();
+        let failed = Outcome::Modified { delivery_failed: true, undeliverable_here: false };
+        let outcomes = ["accepted", "rejected", "released", "modified"];
+        let mut source = Source {
+            address,
+            capabilities,
+            filters: selector.map(Filter::selector).into_iter().collect(),
+            default_outcome: Some(failed),
+            outcomes: outcomes.map(|outcome| format!("amqp:{outcome}:list")).into(),
+            ..Source::default()
+        };
+        adjust(&mut source);
+        Attach {
+            name: link_name,
+            role: Role::Receiver,
+            snd_settle_mode: SenderSettleMode::Unsettled,
+            source: Some(source),
+            target: Some(TargetKind::Node(Target::default())),
+            ..Attach::default()
+        }
+    }
+
+    fn terminus(&self) -> (Option<String>, Vec<String>) {
+        (Some(self.name.clone()), self.kind.into_iter().map(str::to_owned).collect())
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (kind, name) = match text.split_once("://") {
+            Some((capability::QUEUE, name)) => (Some(capability::QUEUE), name),
+            Some((capability::TOPIC, name)) => (Some(capability::TOPIC), name),
+            _ => (None, text),
+        };
+        if name.is_empty() {
+            return Err(Error::EmptyAddress);
+        }
+        Ok(Self { name: name.into(), kind })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn url_gives_host_port_and_decoded_login() {
+        let endpoint: Endpoint = "amqp://sh%40p:p%2Fw@[::1]:5673/".parse().unwrap();
+        assert_eq!((endpoint.host.as_str(), endpoint.port), ("::1", 5673));
+        assert_eq!(endpoint.login.credentials(), Some(("sh@p", "p/w")));
+        let endpoint: Endpoint = "amqp://broker".parse().unwrap();
+        assert_eq!((endpoint.port, endpoint.login), (5672, SaslInit::anonymous()));
+    }
+
+    #[test]
+    fn password_is_never_printed() {
+        let endpoint: Endpoint = "amqp://shop:secret@[::1]".parse().unwrap();
+        assert_eq!(endpoint.to_string(), "amqp://[::1]:5672");
+        assert!(!format!("{endpoint:?}").contains("secret"));
+        for url in ["http://shop:secret@a", "amqp://shop:secret@a:x", "amqp://shop:1/secret@a"] {
+            assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("secret"));
+        }
+    }
+
+    #[test]
+    fn only_queue_and_topic_prefixes_name_a_kind() {
+        let parse = |text: &str| text.parse().map(|Address { name, kind }| (name, kind)).ok();
+        assert_eq!(parse("topic://a://b"), Some(("a://b".into(), Some("topic"))));
+        assert_eq!(parse("queue:///A/x"), Some(("/A/x".into(), Some("queue"))));
+        assert_eq!(parse("other://x"), Some(("other://x".into(), None)));
+        assert_eq!(parse("queue://"), None);
+    }
+}

@@ -1,0 +1,305 @@
+//! A small AMQP 1.0 client for any async stream: one connection with one session.
+//!
+//! It has no task of its own, so it talks to the broker only while one of its methods is awaited;
+//! wrap other long waits in [`Client::during`]. Nothing here has a deadline but the idle timeout.
+//! After an error other than [`Error::NotAccepted`], only `close` is of use.
+
+mod endpoint;
+mod transport;
+
+use std::collections::VecDeque;
+use std::io;
+
+use bytes::{Buf, Bytes};
+use hashbrown::HashMap;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+pub use endpoint::{Address, Endpoint};
+pub use transport::advance;
+
+use crate::amqp::{
+    self, Attach, DeliveryState, Engine, Event, LinkId, Outcome, Role, SessionId, Source, condition,
+};
+use transport::Transport;
+
+/// A connection to a broker.
+pub struct Client<S = TcpStream> {
+    transport: Transport<S>,
+    engine: Engine,
+    session: SessionId,
+    mail: Mail,
+}
+
+/// What has come from the broker, and waits for the caller.
+#[derive(Default)]
+struct Mail {
+    is_open: bool,
+    answers: HashMap<LinkId, Box<Attach>>,
+    deliveries: VecDeque<Delivery>,
+    /// Our deliveries whose outcome the caller has not collected.
+    outcomes: HashMap<u32, Option<DeliveryState>>,
+}
+
+/// A message from the broker.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub link: LinkId,
+    pub id: u32,
+    /// Whether the broker expects no acknowledgement.
+    pub settled: bool,
+    pub message: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the broker's URL is not like amqp://user:password@host:5672: {0}")]
+    Url(String),
+    #[error("the address has no name")]
+    EmptyAddress,
+    #[error("cannot connect to {endpoint}: {cause}")]
+    Connect { endpoint: String, cause: io::Error },
+    #[error("lost the connection to the broker: {0}")]
+    Io(io::Error),
+    #[error("the broker hung up")]
+    HungUp,
+    #[error("the connection was closed: {0}")]
+    Connection(amqp::Error),
+    #[error("the broker closed the link: {0}")]
+    Link(amqp::Error),
+    #[error("the broker does not apply selectors to this address")]
+    SelectorIgnored,
+    #[error("the broker did not accept the message: {0}")]
+    NotAccepted(amqp::Error),
+}
+
+/// A name that no other client uses, for a container or a link.
+pub fn unique_name() -> String {
+    format!("postino-{}", uuid::Uuid::new_v4())
+}
+
+impl Client {
+    /// Connects over TCP and logs in.
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self, Error> {
+        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))
+            .await
+            .map_err(|cause| Error::Connect { endpoint: endpoint.to_string(), cause })?;
+        stream.set_nodelay(true).map_err(Error::Io)?;
+        Self::over(stream, endpoint.engine(unique_name())).await
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
+    /// Logs in over a stream that is already connected, with a new [`Endpoint::engine`].
+    pub async fn over(stream: S, engine: Engine) -> Result<Self, Error> {
+        let transport = Transport::new(stream);
+        let mut client = Self { transport, engine, session: SessionId(0), mail: Mail::default() };
+        client.until(|client| client.mail.is_open).await?;
+        client.session = client.engine.begin().map_err(Error::Connection)?;
+        Ok(client)
+    }
+
+    /// Attaches a link, and returns it with the broker's answer.
+    pub async fn attach(&mut self, attach: Attach) -> Result<(LinkId, Attach), Error> {
+        let link = self.engine.attach(self.session, attach).map_err(Error::Link)?;
+        loop {
+            // A refusal is followed by a detach, which makes `turn` fail with the reason.
+            match self.mail.answers.remove(&link) {
+                Some(answer) if !answer.is_refusal() => return Ok((link, *answer)),
+                _ => self.turn().await?,
+            }
+        }
+    }
+
+    pub async fn sender(&mut self, address: &Address) -> Result<LinkId, Error> {
+        Ok(self.attach(address.sender(unique_name())).await?.0)
+    }
+
+    /// Attaches a receiver, which has no credit yet; `adjust` may change its source.
+    pub async fn receiver(
+        &mut self,
+        address: &Address,
+        selector: Option<&str>,
+        adjust: impl FnOnce(&mut Source),
+    ) -> Result<LinkId, Error> {
+        let selector = selector.filter(|text| !text.trim().is_empty());
+        let (link, answer) = self.attach(address.receiver(unique_name(), selector, adjust)).await?;
+        if selector.is_some() && answer.source.as_ref().and_then(Source::selector).is_none() {
+            return Err(Error::SelectorIgnored);
+        }
+        Ok(link)
+    }
+
+    /// Sends a message and waits for the broker to accept it.
+    pub async fn send(&mut self, link: LinkId, message: Bytes) -> Result<(), Error> {
+        let id = self.start_send(link, message).await?;
+        self.accepted(id).await
+    }
+
+    /// Waits for credit, queues a message, and returns the id to pass to [`Self::accepted`].
+    /// If it is cancelled, the message is not sent.
+    pub async fn start_send(&mut self, link: LinkId, message: Bytes) -> Result<u32, Error> {
+        self.until(|client| client.engine.can_send(link)).await?;
+        let id = self.engine.send(link, false, None, &[], &message, 0..message.len());
+        self.mail.outcomes.insert(id, None);
+        Ok(id)
+    }
+
+    /// Waits for the broker to accept a delivery. It may be cancelled and called again.
+    pub async fn accepted(&mut self, id: u32) -> Result<(), Error> {
+        self.until(|client| client.mail.outcomes.get(&id) != Some(&None)).await?;
+        let state = self.mail.outcomes.remove(&id).flatten();
+        match state.as_ref().and_then(DeliveryState::outcome) {
+            Some(Outcome::Accepted) => Ok(()),
+            Some(Outcome::Rejected(error)) => Err(Error::NotAccepted(reason(error.clone()))),
+            _ => {
+                Err(Error::NotAccepted(amqp::Error::new(condition::NOT_ALLOWED, "it was released")))
+            }
+        }
+    }
+
+    /// The messages that the broker may still send on a link.
+    pub fn credit(&self, link: LinkId) -> u32 {
+        self.engine.credit(link)
+    }
+
+    /// Whether a message on this link has used its credit, and not all of it has come yet.
+    pub fn is_receiving(&self, link: LinkId) -> bool {
+        self.engine.is_receiving(link)
+    }
+
+    /// Lets the broker send `credit` messages from now, in place of what it had left.
+    pub fn set_credit(&mut self, link: LinkId, credit: u32) {
+        self.engine.set_credit(link, credit);
+    }
+
+    /// Fetches up to `credit` messages that the broker has now, for [`Self::try_receive`], and
+    /// leaves the link without credit.
+    pub async fn drain(&mut self, link: LinkId, credit: u32) -> Result<(), Error> {
+        self.engine.drain(link, credit);
+        self.until(|client| client.credit(link) == 0 && !client.is_receiving(link)).await
+    }
+
+    /// Waits until [`Self::try_receive`] has a message. It may be cancelled without losing one.
+    pub async fn readable(&mut self) -> Result<(), Error> {
+        self.until(|client| !client.mail.deliveries.is_empty()).await
+    }
+
+    /// The oldest message that has come, on any link.
+    pub fn try_receive(&mut self) -> Option<Delivery> {
+        self.mail.deliveries.pop_front()
+    }
+
+    /// Queues the outcome of a delivery, which goes out during the next wait.
+    pub fn settle(&mut self, delivery: &Delivery, state: &DeliveryState) {
+        if !delivery.settled {
+            self.engine.settle(self.session, Role::Receiver, delivery.id, delivery.id, state);
+        }
+    }
+
+    /// Waits until all that is queued has been written to the stream.
+    pub async fn flush(&mut self) -> Result<(), Error> {
+        self.until(|client| client.transport.is_flushed(&client.engine)).await
+    }
+
+    /// Keeps the connection going while `work` runs. If the connection fails, `work` is dropped.
+    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut work => return Ok(result),
+                turned = self.turn() => turned?,
+            }
+        }
+    }
+
+    /// Releases the messages not taken, and closes the connection. Once the broker has answered,
+    /// it has seen every outcome.
+    pub async fn close(mut self) -> Result<(), Error> {
+        if self.engine.is_closed() {
+            return Err(Error::HungUp);
+        }
+        while let Some(delivery) = self.try_receive() {
+            self.settle(&delivery, &DeliveryState::RELEASED);
+        }
+        self.engine.close(None);
+        self.until(|client| client.engine.is_finished()).await
+    }
+
+    async fn until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<(), Error> {
+        while !is_done(self) {
+            self.turn().await?;
+        }
+        Ok(())
+    }
+
+    /// Handles one event, waiting for input if there is none. One at a time, so that what came
+    /// before a failure is seen before it.
+    async fn turn(&mut self) -> Result<(), Error> {
+        let mut input = &self.transport.input[..];
+        let handled = match self.engine.next_event(&mut input) {
+            Ok(Some(event)) => Some(self.mail.handle(event, &mut self.engine)),
+            Ok(None) => None,
+            Err(error) => Some(Err(Error::Connection(error))),
+        };
+        let consumed = self.transport.input.len() - input.len();
+        self.transport.input.advance(consumed);
+        match handled {
+            Some(result) => result,
+            None if consumed > 0 => Ok(()),
+            None => self.transport.turn(&mut self.engine).await,
+        }
+    }
+}
+
+impl Mail {
+    fn handle(&mut self, event: Event, engine: &mut Engine) -> Result<(), Error> {
+        match event {
+            Event::Open(_) => self.is_open = true,
+            Event::Attached { link, attach } => _ = self.answers.insert(link, attach),
+            Event::Attach { link, .. } => {
+                engine.refuse(link, amqp::Error::new(condition::NOT_ALLOWED, "this is a client"));
+            }
+            Event::Transfer { link, delivery_id: id, settled, payload, .. } => {
+                let message = payload.into_owned().into();
+                self.deliveries.push_back(Delivery { link, id, settled, message });
+            }
+            Event::Disposition { role: Role::Receiver, first, last, settled, state, .. } => {
+                let is_final = settled || state.as_ref().is_some_and(|s| s.outcome().is_some());
+                if is_final {
+                    self.note_outcome(first, last, state.unwrap_or(DeliveryState::RELEASED));
+                }
+            }
+            Event::Detach { error, .. } => return Err(Error::Link(reason(error))),
+            Event::End { error, .. } => return Err(Error::Connection(reason(error))),
+            Event::Close { error } | Event::Closed { error: error @ Some(_) } => {
+                engine.close(None);
+                return Err(Error::Connection(reason(error)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Takes time in proportion to the range or to our deliveries, whichever is less.
+    fn note_outcome(&mut self, first: u32, last: u32, state: DeliveryState) {
+        let span = last.wrapping_sub(first);
+        let ids: Vec<u32> = match (span as usize) < self.outcomes.len() {
+            true => (0..=span).map(|offset| first.wrapping_add(offset)).collect(),
+            false => {
+                self.outcomes.keys().copied().filter(|id| id.wrapping_sub(first) <= span).collect()
+            }
+        };
+        for id in ids {
+            if let Some(outcome) = self.outcomes.get_mut(&id) {
+                outcome.get_or_insert_with(|| state.clone());
+            }
+        }
+    }
+}
+
+/// The error that a broker gave, or one that says it gave none.
+pub fn reason(error: Option<Box<amqp::Error>>) -> amqp::Error {
+    error.map_or_else(|| amqp::Error::new(condition::INTERNAL_ERROR, "no reason given"), |e| *e)
+}
