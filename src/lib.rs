@@ -7,4 +7,5 @@ pub mod auth;
 pub mod cli;
 pub mod client;
 pub mod config;
+pub mod route;
 pub mod selector;
