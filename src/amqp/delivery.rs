@@ -142,18 +142,21 @@ impl Outcome {
     }
 }
 
-/// A transaction id: up to 32 bytes, held inline.
+/// The protocol allows 32 bytes, but Artemis declares ids of 36.
+const TXN_ID_BYTES_MAX: usize = 40;
+
+/// A transaction id, held inline.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TxnId {
     length: u8,
-    bytes: [u8; 32],
+    bytes: [u8; TXN_ID_BYTES_MAX],
 }
 
 impl TxnId {
-    /// `None` if it is longer than the protocol allows.
+    /// `None` if it is too long.
     #[inline]
     pub fn new(id: &[u8]) -> Option<Self> {
-        let mut bytes = [0; 32];
+        let mut bytes = [0; TXN_ID_BYTES_MAX];
         bytes.get_mut(..id.len())?.copy_from_slice(id);
         Some(Self { length: id.len() as u8, bytes })
     }
@@ -171,13 +174,13 @@ impl TxnId {
 
     pub(super) fn read(item: Item) -> Result<Self, DecodeError> {
         Self::new(required(item.binary()?, "txn-id")?)
-            .ok_or(DecodeError::Expected("a txn-id of at most 32 bytes"))
+            .ok_or(DecodeError::Expected("a shorter txn-id"))
     }
 }
 
 impl From<u64> for TxnId {
     fn from(number: u64) -> Self {
-        let mut bytes = [0; 32];
+        let mut bytes = [0; TXN_ID_BYTES_MAX];
         bytes[..8].copy_from_slice(&number.to_be_bytes());
         Self { length: 8, bytes }
     }

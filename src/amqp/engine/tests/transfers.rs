@@ -128,7 +128,7 @@ fn transfer_that_breaks_a_limit_detaches_only_its_link() {
 
 #[test]
 fn every_delivery_state_arrives() {
-    let txn = TxnId::new(&[9; 32]).unwrap();
+    let txn = TxnId::new(b"0b7d6c1e-58c3-4b6f-9a0e-3f1d2c4b5a69").unwrap();
     let mut pair = Pair::begun();
     for state in [
         DeliveryState::ACCEPTED,
