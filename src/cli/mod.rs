@@ -4,6 +4,7 @@ mod connect;
 mod property;
 mod receive;
 mod send;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -27,6 +28,8 @@ enum Command {
     Send(send::Send),
     Receive(receive::Receive),
     Browse(receive::Browse),
+    #[command(subcommand)]
+    User(user::UserCommand),
 }
 
 /// Runs the command that the process was started with.
@@ -35,6 +38,7 @@ pub fn main() -> ExitCode {
         Command::Send(send) => send.run(),
         Command::Receive(receive) => receive.run(),
         Command::Browse(browse) => browse.run(),
+        Command::User(user) => user.run(),
     };
     exit.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "postino: {error}");

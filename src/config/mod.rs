@@ -12,6 +12,8 @@ mod pattern;
 mod policy;
 mod route;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod url;
 mod user;

@@ -194,3 +194,82 @@ impl Policies {
         exact.into_iter().chain(patterns.iter().map(|(_, key)| &self.entries[key])).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    fn policy(text: &str, address: &str) -> Policy {
+        Config::parse(text).unwrap().policy(&address.parse().unwrap())
+    }
+
+    #[test]
+    fn defaults_limit_deliveries_and_nothing_else() {
+        let expected = serde_json::json!({
+            "core": null, "max_deliveries": 10, "redelivery_delay": "0s",
+            "max_redelivery_delay": "5m", "dead_letter": null, "expiry_queue": null,
+            "duplicate_window": 0, "last_value_key": null, "max_rate": null,
+            "max_messages": null, "max_bytes": null, "when_full": "block",
+        });
+        assert_eq!(serde_json::to_value(Policy::default()).unwrap(), expected);
+    }
+
+    #[test]
+    fn each_setting_comes_from_the_most_specific_entry_that_has_it() {
+        let text = "queue = [
+            { name = 'a.*', core = 2, max_rate = 2, max_messages = 0 },
+            { name = 'a.b', core = 1, max_deliveries = 0 },
+            { name = '#', core = 4, max_rate = 4, max_messages = 4, when_full = 'drop_oldest' },
+            { name = '#.b', core = 3, max_rate = 3, max_bytes = '1KiB', duplicate_window = 3 },
+        ]
+        topic = [{ name = 'a.b.#', core = 9, redelivery_delay = '1h' }]";
+        let queue = Policy {
+            core: Some(1),
+            max_deliveries: None,
+            max_rate: Some(2),
+            max_bytes: Some(1024),
+            duplicate_window: 3,
+            when_full: WhenFull::DropOldest,
+            ..Policy::default()
+        };
+        assert_eq!(policy(text, "a.b"), queue);
+        let hour = Duration::from_secs(3600);
+        let (core, redelivery_delay, max_redelivery_delay) = (Some(9), hour, hour);
+        let topic = Policy { core, redelivery_delay, max_redelivery_delay, ..Policy::default() };
+        assert_eq!(policy(text, "topic://a.b"), topic);
+        for (name, core) in [("a.c", 2), ("a.", 2), ("b", 3), (".b", 3), ("a", 4), ("#", 4)] {
+            assert_eq!(policy(text, name).core, Some(core), "{name}");
+        }
+        assert_eq!(
+            Vec::from_iter(Config::parse(text).unwrap().declared()),
+            [Address::queue("a.b")]
+        );
+    }
+
+    #[test]
+    fn dead_letters_and_expired_messages_never_return_to_their_own_queue() {
+        let text = "queue = [
+            { name = 'a.#', max_deliveries = 3, dead_letter = 'a.dead', expiry_queue = 'a.old' },
+            { name = 'DLQ.limited', max_deliveries = 2 },
+        ]";
+        let retries = |name| (policy(text, name).max_deliveries, policy(text, name).dead_letter);
+        assert_eq!(retries("a.x"), (Some(3), Some(Address::queue("a.dead"))));
+        assert_eq!(retries("a.dead"), (None, None));
+        assert_eq!(retries("DLQ.x"), (None, None));
+        assert_eq!(retries("DLQ.limited"), (Some(2), None));
+        assert_eq!(retries("topic://DLQ.x"), (Some(10), None));
+        assert_eq!(policy(text, "a.x").expiry_queue, Some(Address::queue("a.old")));
+        assert_eq!(policy(text, "a.old").expiry_queue, None);
+    }
+
+    #[test]
+    fn thousands_of_patterns_serve_a_hundred_thousand_queues() {
+        let entries = (0..5000).map(|n| format!("[[queue]]\nname = 'tenant.{n}.#'\ncore = {n}\n"));
+        let config = Config::parse(&String::from_iter(entries)).unwrap();
+        for n in 0..100_000 {
+            let address = Address::queue(format!("tenant.{}.{n}", n % 5000));
+            assert_eq!(config.policy(&address).core, Some(n % 5000));
+        }
+    }
+}

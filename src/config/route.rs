@@ -42,18 +42,16 @@ pub enum RouteMode {
 }
 
 /// An address in a place where a pattern would be taken for a name, and so is refused.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Address")]
+#[derive(Debug, Clone)]
 pub(super) struct Target(pub Address);
 
-impl TryFrom<Address> for Target {
-    type Error = &'static str;
-
-    fn try_from(address: Address) -> Result<Self, Self::Error> {
-        match Pattern::is_pattern(&address.name) {
-            true => Err("expected the name of one destination, not a pattern"),
-            false => Ok(Self(address)),
-        }
+impl<'de> Deserialize<'de> for Target {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        values::parsed(input, |text| match text.parse::<Address>() {
+            Ok(address) if !Pattern::is_pattern(&address.name) => Ok(Self(address)),
+            Ok(_) => Err("expected the name of one destination, not a pattern".to_owned()),
+            Err(error) => Err(error.to_string()),
+        })
     }
 }
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use fluent_uri::Uri;
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use url::Url;
 
 use super::values::{ValueError, parsed};
 
@@ -52,32 +53,23 @@ impl FromStr for AmqpUrl {
         let malformed = || {
             ValueError::expected(
                 "amqp://[user:password@]host[:port] or amqps://..., with nothing after the port \
-                 and with special characters in the credentials percent-encoded (@ is %40)",
+                 and with special characters in the credentials percent-encoded (# is %23)",
             )
         };
-        let uri = Uri::parse(text.trim()).map_err(|_| malformed())?;
-        let (tls, default_port) = match uri.scheme().as_str().to_ascii_lowercase().as_str() {
+        let url = Url::parse(text).map_err(|_| malformed())?;
+        let (tls, default_port) = match url.scheme() {
             "amqp" => (false, 5672),
             "amqps" => (true, 5671),
             _ => return Err(malformed()),
         };
-        let is_bare = matches!(uri.path().as_str(), "" | "/")
-            && uri.query().is_none()
-            && uri.fragment().is_none();
-        let authority = (uri.authority())
-            .filter(|authority| is_bare && !authority.host().is_empty())
-            .ok_or_else(malformed)?;
-        let port = authority.port_to_u16().map_err(|_| malformed())?.unwrap_or(default_port);
-        let (user, password) = match authority.userinfo().map(|all| (all, all.split_once(':'))) {
-            Some((_, Some((user, password)))) => (Some(user), Some(password)),
-            Some((user, None)) => (Some(user), None),
-            None => (None, None),
-        };
-        let [user, password] = [user, password].map(|part| {
-            let decoded = part.map(|part| part.decode().to_string().map(String::from));
-            decoded.transpose().map_err(|_| malformed())
-        });
-        Ok(Self { tls, host: authority.host().to_owned(), port, user: user?, password: password? })
+        let is_bare =
+            matches!(url.path(), "" | "/") && url.query().is_none() && url.fragment().is_none();
+        let host = url.host_str().filter(|_| is_bare).ok_or_else(malformed)?.to_owned();
+        let decode = |part| percent_decode_str(part).decode_utf8().map_err(|_| malformed());
+        let password = url.password().map(decode).transpose()?.map(String::from);
+        let user = Some(decode(url.username())?.into_owned())
+            .filter(|user| !user.is_empty() || password.is_some());
+        Ok(Self { tls, host, port: url.port().unwrap_or(default_port), user, password })
     }
 }
 
@@ -119,7 +111,7 @@ mod tests {
 
     #[test]
     fn part_of_a_password_is_never_taken_for_the_host() {
-        for text in ["amqp://u:12/x@h", "amqp://u:12#x@h", "amqp://u:12?x@h", "amqp://u:p@x@h"] {
+        for text in ["amqp://u:12/x@h", "amqp://u:12#x@h", "amqp://u:12?x@h"] {
             assert!(text.parse::<AmqpUrl>().is_err(), "{text}");
         }
     }

@@ -99,12 +99,26 @@ pub(super) fn path<'de, D: Deserializer<'de>>(input: D) -> Field<'de, PathBuf, D
     })
 }
 
-/// Reads text and parses it.
+/// Parses text inside the visitor, so that a fault in a list gets its item's line, not the list's.
 pub(super) fn parsed<'de, D: Deserializer<'de>, T, E: fmt::Display>(
     input: D,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, D::Error> {
-    parse(&String::deserialize(input)?).map_err(D::Error::custom)
+    struct Text<F>(F);
+
+    impl<T, E: fmt::Display, F: FnOnce(&str) -> Result<T, E>> Visitor<'_> for Text<F> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("text in quotes")
+        }
+
+        fn visit_str<Fault: Error>(self, text: &str) -> Result<T, Fault> {
+            self.0(text).map_err(Fault::custom)
+        }
+    }
+
+    input.deserialize_str(Text(parse))
 }
 
 /// Parses a value with or without quotes, so that `4096` and `"4096"` fare alike.
