@@ -31,7 +31,7 @@ pub(super) enum Constant {
 }
 
 impl Constant {
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Value<'_> {
         match self {
             Constant::Text(text) => Value::Text(text),
@@ -55,14 +55,14 @@ impl Expr {
 
     pub fn unary(self, op: Unary) -> Expr {
         match self.constant() {
-            Some(operand) => Expr::of(op.apply(operand)),
+            Some(operand) => Expr::of(op.apply(&operand)),
             None => Expr::Unary(op, Box::new(self)),
         }
     }
 
     pub fn binary(self, op: Binary, right: Expr) -> Expr {
         if let (Some(left), Some(right)) = (self.constant(), right.constant()) {
-            return Expr::of(op.apply(left, right));
+            return Expr::of(op.apply(&left, &right));
         }
         match self {
             Expr::Chain(first, mut rest) => {
@@ -74,16 +74,18 @@ impl Expr {
     }
 
     pub fn logic(op: Logic, mut operands: Vec<Expr>) -> Expr {
-        let neutral = Value::Bool(!op.decisive());
-        let folded =
-            operands.iter().filter_map(Expr::constant).fold(neutral, |all, one| op.apply(all, one));
+        let neutral = Some(!op.decisive());
+        let folded = operands
+            .iter()
+            .filter_map(Expr::constant)
+            .fold(neutral, |all, one| op.apply(all, one.truth()));
         operands.retain(|operand| operand.constant().is_none());
-        if operands.is_empty() || folded.truth() == Some(op.decisive()) {
-            return Expr::of(folded);
+        if operands.is_empty() || folded == Some(op.decisive()) {
+            return Expr::of(Value::of_truth(folded));
         }
         // A lone property keeps its operator, which makes UNKNOWN of anything but a boolean.
-        if folded.truth().is_none() || matches!(operands[..], [Expr::Field(_)]) {
-            operands.push(Expr::of(folded));
+        if folded.is_none() || matches!(operands[..], [Expr::Field(_)]) {
+            operands.push(Expr::of(Value::of_truth(folded)));
         }
         if operands.len() == 1 { operands.remove(0) } else { Expr::Logic(op, operands) }
     }
@@ -91,7 +93,7 @@ impl Expr {
     pub fn between(self, low: Expr, high: Expr, outside: bool) -> Expr {
         match (self.constant(), low.constant(), high.constant()) {
             (Some(value), Some(low), Some(high)) => {
-                Expr::of(value::between(value, low, high, outside))
+                Expr::of(Value::of_truth(value::between(&value, &low, &high, outside)))
             }
             _ => Expr::Between { operands: Box::new([self, low, high]), outside },
         }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::id::Id;
 use super::value::Value;
-use crate::amqp::codec::Item;
+use crate::amqp::codec::descriptor::APPLICATION_PROPERTIES;
+use crate::amqp::codec::{Entries, Item, Reader};
 use crate::amqp::message::{JmsId, Scalar, View, jms_correlation_id, jms_message_id};
 
 /// A JMS header or a property.
@@ -73,14 +74,18 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read<'m>(&self, message: &'m [u8]) -> Value<'m> {
-        let view = View::new(message);
         if let Some(header) = self.header {
-            return header.read(view);
+            return header.read(View::new(message));
         }
-        let found = view.raw_properties().find(|(name, _)| *name == self.name.as_bytes());
-        found.map_or(Value::Null, |(_, item)| property(item))
+        let mut entries = properties(message);
+        while let Some(Ok((name, item))) = entries.next() {
+            if name.text_bytes() == Some(self.name.as_bytes()) {
+                return property(item);
+            }
+        }
+        Value::Null
     }
 }
 
@@ -117,7 +122,10 @@ fn id<'m>(
     match (scalar, jms_form(scalar).and_then(|id| id.as_str())) {
         (_, Some(text)) => Value::Text(text.as_bytes()),
         (Scalar::String(text) | Scalar::Symbol(text), _) => Value::Id(prefixed(text)),
-        (Scalar::Uuid(bytes), _) => Value::Id(Id::Uuid(bytes)),
+        (Scalar::Uuid(bytes), _) => {
+            let (high, low) = uuid::Uuid::from_bytes(bytes).as_u64_pair();
+            Value::Id(Id::Uuid(high, low))
+        }
         (Scalar::Ulong(number), _) => Value::Id(Id::Ulong(number)),
         (Scalar::Uint(number), _) => Value::Id(Id::Ulong(number.into())),
         (Scalar::Binary(bytes), _) => Value::Id(Id::Binary(bytes)),
@@ -125,13 +133,25 @@ fn id<'m>(
     }
 }
 
+/// The application properties. A plain loop, unlike the iterators of `View`, stays in registers.
+#[inline(always)]
+pub(super) fn properties(message: &[u8]) -> Entries<'_> {
+    let mut sections = Reader::new(message);
+    loop {
+        match sections.described() {
+            Ok((..APPLICATION_PROPERTIES, _)) => {}
+            Ok((APPLICATION_PROPERTIES, item)) => return item.map().unwrap_or(Entries::EMPTY),
+            _ => return Entries::EMPTY,
+        }
+    }
+}
+
 /// An application property's value. An unsigned integer takes the narrowest Java type that holds it.
 #[inline(always)]
 pub(super) fn property(item: Item) -> Value {
-    item.text_bytes().map_or_else(|| other_than_text(item), Value::Text)
-}
-
-fn other_than_text(item: Item) -> Value<'static> {
+    if let Some(text) = item.text_bytes() {
+        return Value::Text(text);
+    }
     match item.scalar() {
         Ok(Scalar::Null) | Err(_) => Value::Null,
         Ok(Scalar::Bool(truth)) => Value::Bool(truth),

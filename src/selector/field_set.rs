@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 
 use super::field::{self, Field};
 use super::value::Value;
-use crate::amqp::message::View;
 
 /// Up to this many fields, looking for each in turn beats hashing every name in the message.
 const DIRECT_MAX: usize = 2;
@@ -87,14 +86,15 @@ impl FieldSet {
         let mut found =
             Found { places: &mut scratch.places, values: std::mem::take(&mut scratch.values) };
         for (field, number) in &self.direct {
-            found.insert(*number, field.read(message));
+            *found.add(*number) = field.read(message);
         }
         if !self.scanned.is_empty() {
-            for (name, item) in View::new(message).raw_properties() {
-                if let Some(&number) = self.scanned.get(name)
+            let mut entries = field::properties(message);
+            while let Some(Ok((name, item))) = entries.next() {
+                if let Some(&number) = name.text_bytes().and_then(|name| self.scanned.get(name))
                     && found.place(number).is_none()
                 {
-                    found.insert(number, field::property(item));
+                    *found.add(number) = field::property(item);
                 }
             }
         }
@@ -119,8 +119,8 @@ impl Scratch {
 
 impl<'a> Found<'a> {
     #[inline]
-    pub fn get(&self, number: u32) -> Value<'a> {
-        self.place(number).map_or(Value::Null, |(_, value)| *value)
+    pub fn get(&self, number: u32) -> &Value<'a> {
+        self.place(number).map_or(&Value::Null, |(_, value)| value)
     }
 
     #[inline]
@@ -133,9 +133,12 @@ impl<'a> Found<'a> {
         self.values.get(self.places[number as usize] as usize).filter(|(owner, _)| *owner == number)
     }
 
-    #[inline]
-    fn insert(&mut self, number: u32, value: Value<'a>) {
-        self.places[number as usize] = self.values.len() as u32;
-        self.values.push((number, value));
+    /// Returns the place for the value, so that it is written once and not copied.
+    #[inline(always)]
+    fn add(&mut self, number: u32) -> &mut Value<'a> {
+        let place = self.values.len();
+        self.places[number as usize] = place as u32;
+        self.values.push((number, Value::Null));
+        &mut self.values[place].1
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt::{self, Write};
 
+use uuid::Uuid;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use crate::amqp::message::{Scalar, jms_correlation_id, jms_message_id};
@@ -10,7 +11,8 @@ use crate::amqp::message::{Scalar, jms_correlation_id, jms_message_id};
 /// An id whose JMS string differs from its bytes on the wire.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Id<'a> {
-    Uuid([u8; 16]),
+    /// The high half, then the low.
+    Uuid(u64, u64),
     Ulong(u64),
     Binary(&'a [u8]),
     MessageText(&'a str),
@@ -20,7 +22,9 @@ pub(super) enum Id<'a> {
 impl<'a> Id<'a> {
     pub fn spell(self) -> Spelling<'a> {
         let (id, tail) = match self {
-            Id::Uuid(bytes) => (jms_message_id(Scalar::Uuid(bytes)), ""),
+            Id::Uuid(high, low) => {
+                (jms_message_id(Scalar::Uuid(Uuid::from_u64_pair(high, low).into_bytes())), "")
+            }
             Id::Ulong(number) => (jms_message_id(Scalar::Ulong(number)), ""),
             Id::Binary(_) => (jms_message_id(Scalar::Binary(&[])), ""),
             Id::MessageText(text) => (jms_message_id(Scalar::String(text)), text),

@@ -180,7 +180,7 @@ impl Table {
             let mut visit_all = |bucket: &Bucket| {
                 bucket.iter().for_each(|index| visit(&self.entries[*index as usize], values));
             };
-            for &(number, value) in values.all() {
+            for &(number, ref value) in values.all() {
                 if self.keyed[number as usize] > 0
                     && let Some(bucket) =
                         value.hash().and_then(|hash| self.buckets.get(&(number, hash)))

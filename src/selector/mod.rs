@@ -19,7 +19,7 @@ mod program;
 mod tests;
 mod value;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -85,7 +85,12 @@ impl Selector {
     ///
     /// Allocates nothing, except that a selector of more than 16 names may grow its thread's buffer once.
     pub fn matches(&self, message: &[u8]) -> bool {
-        self.evaluate(message, |_, _| {}) == Some(true)
+        let program = &self.0.program;
+        let truth = match program.sole_test() {
+            Some((op, constant)) => op.apply(&program.fields[0].read(message), &constant),
+            None => self.evaluate(message, |_, _| {}),
+        };
+        truth == Some(true)
     }
 
     /// A condition that every matching message meets, if equality or IN terms give one.
@@ -107,8 +112,8 @@ impl Selector {
     }
 
     /// Runs the program, and shows `loaded` each slot that it reads.
-    #[inline(always)]
-    fn evaluate(&self, message: &[u8], mut loaded: impl FnMut(usize, Value)) -> Option<bool> {
+    #[inline(never)]
+    fn evaluate(&self, message: &[u8], mut loaded: impl FnMut(usize, &Value)) -> Option<bool> {
         thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
         let Compiled { program, many_fields, .. } = &*self.0;
         if let Some(fields) = many_fields {
@@ -122,9 +127,9 @@ impl Selector {
                 })
             });
         }
-        let mut values = [None; FEW_FIELDS_MAX];
+        let values = [const { OnceCell::new() }; FEW_FIELDS_MAX];
         program.run(|slot| {
-            let value = *values[slot].get_or_insert_with(|| program.fields[slot].read(message));
+            let value = values[slot].get_or_init(|| program.fields[slot].read(message));
             loaded(slot, value);
             value
         })

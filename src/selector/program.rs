@@ -1,6 +1,6 @@
 //! Flat bytecode, its compiler, and the VM that runs it.
 //!
-//! The VM has an accumulator and a stack of operands that wait for their right-hand side. Jumps go
+//! The top of the VM's stack is its accumulator; operands below wait for their right-hand side. Jumps go
 //! only forwards, so no instruction runs twice, and the stack's depth is known beforehand.
 
 use hashbrown::HashMap;
@@ -8,17 +8,19 @@ use hashbrown::HashMap;
 use super::NESTING_MAX;
 use super::expr::{Constant, Expr};
 use super::field::Field;
+use super::id::Spelling;
 use super::like::Pattern;
 use super::value::{self, Binary, Comparison, Logic, Unary, Value};
 
 /// At each level of nesting OR, AND, a sum and a product can each hold one operand, and BETWEEN two.
-const STACK_MAX: usize = 6 * (NESTING_MAX + 1);
+const STACK_MAX: usize = 6 * (NESTING_MAX + 1) + 1;
 
 #[derive(Debug)]
 pub(super) struct Program {
     code: Box<[Op]>,
     /// What the program reads, each once. A slot is an index into this.
     pub fields: Box<[Field]>,
+    /// Not counting the accumulator.
     stack_depth: usize,
 }
 
@@ -60,7 +62,7 @@ impl Program {
     pub fn compile(expr: Expr) -> Program {
         let mut compiler = Compiler::default();
         compiler.expr(expr);
-        assert!(compiler.depth_max <= STACK_MAX, "the parser bounds nesting");
+        assert!(compiler.depth_max < STACK_MAX, "the parser bounds nesting");
         Program {
             code: compiler.code.into(),
             fields: compiler.fields.into(),
@@ -68,15 +70,23 @@ impl Program {
         }
     }
 
+    /// The operator and constant of a program that only compares slot 0, as most do.
+    #[inline(always)]
+    pub fn sole_test(&self) -> Option<(Comparison, Value<'_>)> {
+        if let [Op::Test { op, constant, .. }] = &*self.code {
+            Some((*op, constant.value()))
+        } else {
+            None
+        }
+    }
+
     /// Runs over the values that `load` gives for each slot. `None` is UNKNOWN.
     #[inline(always)]
-    pub fn run<'m>(&self, mut load: impl FnMut(usize) -> Value<'m>) -> Option<bool> {
-        match (&*self.code, self.stack_depth) {
-            ([Op::Test { slot, op, constant }], _) => {
-                op.apply(load(*slot), constant.value()).truth()
-            }
-            (_, ..=4) => self.interpret::<4>(&mut load),
-            (_, ..=32) => self.interpret::<32>(&mut load),
+    pub fn run<'m>(&self, mut load: impl FnMut(usize) -> &'m Value<'m>) -> Option<bool> {
+        match (self.sole_test(), self.stack_depth) {
+            (Some((op, constant)), _) => op.apply(load(0), &constant),
+            (_, ..4) => self.interpret::<4>(&mut load),
+            (_, ..32) => self.interpret::<32>(&mut load),
             _ => self.interpret::<STACK_MAX>(&mut load),
         }
     }
@@ -85,60 +95,63 @@ impl Program {
     #[inline(never)]
     fn interpret<'m, const DEPTH: usize>(
         &self,
-        load: &mut dyn FnMut(usize) -> Value<'m>,
+        load: &mut dyn FnMut(usize) -> &'m Value<'m>,
     ) -> Option<bool> {
-        let mut stack = Stack { values: [Value::Null; DEPTH], len: 0 };
-        let mut result = Value::Null;
-        let mut next = 0;
+        let mut stack = [const { Value::Null }; DEPTH];
+        let (mut top, mut next) = (0, 0);
         while let Some(op) = self.code.get(next) {
             next += 1;
+            top -= op.pops();
             match op {
-                Op::Constant(constant) => result = constant.value(),
-                Op::Load { slot } => result = load(*slot),
-                Op::Push => stack.push(result),
-                Op::Unary(op) => result = op.apply(result),
-                Op::Binary(op) => result = op.apply(stack.pop(), result),
-                Op::BinaryConstant(op, constant) => result = op.apply(result, constant.value()),
-                Op::Test { slot, op, constant } => result = op.apply(load(*slot), constant.value()),
-                Op::ShortCircuit { op, target } if result.truth() == Some(op.decisive()) => {
+                Op::Constant(constant) => stack[top] = constant.value(),
+                Op::Load { slot } => stack[top] = *load(*slot),
+                Op::ShortCircuit { op, target } if stack[top].truth() == Some(op.decisive()) => {
                     next = *target as usize
                 }
-                Op::ShortCircuit { .. } => stack.push(result),
-                Op::Logic(op) => result = op.apply(stack.pop(), result),
-                Op::Between { outside } => {
-                    let low = stack.pop();
-                    result = value::between(stack.pop(), low, result, *outside);
+                Op::Push | Op::ShortCircuit { .. } => top += 1,
+                Op::Unary(op) => stack[top] = op.apply(&stack[top]),
+                Op::Binary(op) => stack[top] = op.apply(&stack[top], &stack[top + 1]),
+                Op::BinaryConstant(op, constant) => {
+                    stack[top] = op.apply(&stack[top], &constant.value())
                 }
-                Op::In(_) | Op::Like(_) if matches!(result, Value::Null) => {}
+                Op::Test { slot, op, constant } => {
+                    stack[top] = Value::of_truth(op.apply(load(*slot), &constant.value()))
+                }
+                Op::Logic(op) => {
+                    stack[top] =
+                        Value::of_truth(op.apply(stack[top].truth(), stack[top + 1].truth()))
+                }
+                Op::Between { outside } => {
+                    let truth =
+                        value::between(&stack[top], &stack[top + 1], &stack[top + 2], *outside);
+                    stack[top] = Value::of_truth(truth);
+                }
+                Op::In(_) | Op::Like(_) if matches!(stack[top], Value::Null) => {}
                 Op::In(strings) => {
-                    let found = result
-                        .spell()
-                        .map(|text| strings.binary_search_by(|s| text.order(s).reverse()));
-                    result = Value::Bool(matches!(found, Some(Ok(_))));
+                    let listed = |text: &Spelling| {
+                        strings.binary_search_by(|s| text.order(s).reverse()).is_ok()
+                    };
+                    stack[top] = Value::Bool(stack[top].spell().as_ref().is_some_and(listed));
                 }
                 Op::Like(pattern) => {
-                    result = Value::Bool(result.spell().is_some_and(|text| pattern.matches(&text)))
+                    let text = stack[top].spell();
+                    stack[top] =
+                        Value::Bool(text.as_ref().is_some_and(|text| pattern.matches(text)));
                 }
             }
         }
-        result.truth()
+        stack[0].truth()
     }
 }
 
-struct Stack<'a, const DEPTH: usize> {
-    values: [Value<'a>; DEPTH],
-    len: usize,
-}
-
-impl<'a, const DEPTH: usize> Stack<'a, DEPTH> {
-    fn push(&mut self, value: Value<'a>) {
-        self.values[self.len] = value;
-        self.len += 1;
-    }
-
-    fn pop(&mut self) -> Value<'a> {
-        self.len -= 1;
-        self.values[self.len]
+impl Op {
+    #[inline(always)]
+    fn pops(&self) -> usize {
+        match self {
+            Op::Binary(_) | Op::Logic(_) => 1,
+            Op::Between { .. } => 2,
+            _ => 0,
+        }
     }
 }
 
@@ -224,12 +237,8 @@ impl Compiler {
     }
 
     fn emit(&mut self, op: Op) {
-        match op {
-            Op::Push | Op::ShortCircuit { .. } => self.depth += 1,
-            Op::Binary(_) | Op::Logic(_) => self.depth -= 1,
-            Op::Between { .. } => self.depth -= 2,
-            _ => {}
-        }
+        self.depth += usize::from(matches!(op, Op::Push | Op::ShortCircuit { .. }));
+        self.depth -= op.pops();
         self.depth_max = self.depth_max.max(self.depth);
         self.code.push(op);
     }
@@ -248,7 +257,7 @@ mod tests {
         let mut slots = Vec::new();
         compile(text).run(|slot| {
             slots.push(slot);
-            Value::Long(1)
+            &Value::Long(1)
         });
         slots
     }

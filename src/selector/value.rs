@@ -1,6 +1,7 @@
 //! Values and the operators on them: three-valued logic and Java's numeric promotion.
 //!
-//! The VM and the constant folder share these, so folding cannot change a result.
+//! The VM and the constant folder share these, so folding cannot change a result. They take values
+//! by reference: copying one that was just written stalls the processor for longer than they run.
 
 use std::cmp::Ordering;
 
@@ -10,7 +11,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::id::{Id, Spelling};
 use crate::amqp::message::{self, json_of};
 
+/// A word-sized tag aligns every payload, so that the compiler moves values in whole words.
 #[derive(Debug, Clone, Copy)]
+#[repr(u64)]
 pub(super) enum Value<'a> {
     /// A missing property, and also the truth value UNKNOWN.
     Null,
@@ -75,18 +78,23 @@ enum Promoted {
 }
 
 impl<'a> Value<'a> {
+    #[inline(always)]
+    pub fn of_truth(truth: Option<bool>) -> Self {
+        truth.map_or(Value::Null, Value::Bool)
+    }
+
     /// `None` is UNKNOWN, which is what anything but a boolean counts as in logic.
     #[inline]
-    pub fn truth(self) -> Option<bool> {
-        if let Value::Bool(truth) = self { Some(truth) } else { None }
+    pub fn truth(&self) -> Option<bool> {
+        if let Value::Bool(truth) = *self { Some(truth) } else { None }
     }
 
     /// The hash under which `Key` files this value, if it can equal a literal.
     ///
     /// A number hashes as the nearest double, whatever its type.
     #[inline]
-    pub fn hash(self) -> Option<u64> {
-        match self {
+    pub fn hash(&self) -> Option<u64> {
+        match *self {
             Value::Text(text) => Some(xxh3_64(text)),
             Value::Id(id) => Some(id.spell().hash()),
             Value::Bool(truth) => Some(xxh3_64_with_seed(&[truth.into()], 1)),
@@ -95,8 +103,9 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn spell(self) -> Option<Spelling<'a>> {
-        match self {
+    #[inline(always)]
+    pub fn spell(&self) -> Option<Spelling<'a>> {
+        match *self {
             Value::Text(text) => Some(Spelling::plain(text)),
             Value::Id(id) => Some(id.spell()),
             _ => None,
@@ -117,24 +126,24 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn long(self) -> Option<i64> {
-        match self {
+    fn long(&self) -> Option<i64> {
+        match *self {
             Value::Int(number) => Some(number.into()),
             Value::Long(number) => Some(number),
             _ => None,
         }
     }
 
-    fn float(self) -> Option<f32> {
-        if let Value::Float(number) = self {
+    fn float(&self) -> Option<f32> {
+        if let Value::Float(number) = *self {
             Some(number)
         } else {
             self.long().map(|number| number as f32)
         }
     }
 
-    fn double(self) -> Option<f64> {
-        match self {
+    fn double(&self) -> Option<f64> {
+        match *self {
             Value::Double(number) => Some(number),
             Value::Float(number) => Some(number.into()),
             _ => self.long().map(|number| number as f64),
@@ -142,10 +151,10 @@ impl<'a> Value<'a> {
     }
 }
 
-#[inline]
-fn promote(left: Value, right: Value) -> Option<Promoted> {
+#[inline(always)]
+fn promote(left: &Value, right: &Value) -> Option<Promoted> {
     Some(match (left, right) {
-        (Value::Int(left), Value::Int(right)) => Promoted::Int(left, right),
+        (Value::Int(left), Value::Int(right)) => Promoted::Int(*left, *right),
         (Value::Double(_), _) | (_, Value::Double(_)) => {
             Promoted::Double(left.double()?, right.double()?)
         }
@@ -157,18 +166,19 @@ fn promote(left: Value, right: Value) -> Option<Promoted> {
 }
 
 impl Binary {
-    #[inline]
-    pub fn apply(self, left: Value, right: Value) -> Value<'static> {
+    #[inline(always)]
+    pub fn apply(self, left: &Value, right: &Value) -> Value<'static> {
         match self {
             Binary::Arithmetic(op) => op.apply(left, right),
-            Binary::Comparison(op) => op.apply(left, right),
+            Binary::Comparison(op) => Value::of_truth(op.apply(left, right)),
         }
     }
 }
 
 impl Arithmetic {
     /// Integers wrap as in Java, and their division by zero is UNKNOWN.
-    fn apply(self, left: Value, right: Value) -> Value<'static> {
+    #[inline(always)]
+    fn apply(self, left: &Value, right: &Value) -> Value<'static> {
         match promote(left, right) {
             Some(Promoted::Int(left, right)) => self
                 .integers(left.into(), right.into())
@@ -209,15 +219,15 @@ impl Arithmetic {
 impl Comparison {
     /// Unlike types compare FALSE, even under `<>`.
     #[inline(always)]
-    pub fn apply(self, left: Value, right: Value) -> Value<'static> {
-        Value::Bool(match (left, right) {
-            (Value::Null, _) | (_, Value::Null) => return Value::Null,
+    pub fn apply(self, left: &Value, right: &Value) -> Option<bool> {
+        Some(match (left, right) {
+            (Value::Null, _) | (_, Value::Null) => return None,
             (Value::Text(left), Value::Text(right)) => self.unordered(left == right),
             _ => self.mixed(left, right),
         })
     }
 
-    fn mixed(self, left: Value, right: Value) -> bool {
+    fn mixed(self, left: &Value, right: &Value) -> bool {
         match (promote(left, right), left, right) {
             (Some(Promoted::Int(left, right)), ..) => self.ordered(left.partial_cmp(&right)),
             (Some(Promoted::Long(left, right)), ..) => self.ordered(left.partial_cmp(&right)),
@@ -251,14 +261,14 @@ impl Comparison {
 
 impl Unary {
     #[inline]
-    pub fn apply(self, operand: Value) -> Value<'static> {
+    pub fn apply(self, operand: &Value) -> Value<'static> {
         match (self, operand) {
             (Unary::IsNull, _) => Value::Bool(matches!(operand, Value::Null)),
             (Unary::Not, Value::Bool(truth)) => Value::Bool(!truth),
             (Unary::Not, _) => Value::Null,
             // An int is the narrowest type, so multiplying by one keeps the operand's.
-            (Unary::Plus, _) => Arithmetic::Multiply.apply(operand, Value::Int(1)),
-            (Unary::Minus, _) => Arithmetic::Multiply.apply(operand, Value::Int(-1)),
+            (Unary::Plus, _) => Arithmetic::Multiply.apply(operand, &Value::Int(1)),
+            (Unary::Minus, _) => Arithmetic::Multiply.apply(operand, &Value::Int(-1)),
         }
     }
 }
@@ -271,18 +281,14 @@ impl Logic {
     }
 
     #[inline]
-    pub fn apply(self, left: Value, right: Value) -> Value<'static> {
-        match (left.truth(), right.truth()) {
-            (Some(truth), _) if truth == self.decisive() => Value::Bool(truth),
-            (_, Some(truth)) if truth == self.decisive() => Value::Bool(truth),
-            (Some(truth), Some(_)) => Value::Bool(truth),
-            _ => Value::Null,
-        }
+    pub fn apply(self, left: Option<bool>, right: Option<bool>) -> Option<bool> {
+        let decisive = Some(self.decisive());
+        if left == decisive || right == decisive { decisive } else { left.and(right) }
     }
 }
 
 /// BETWEEN, or with `outside` NOT BETWEEN. They are not opposites: both are FALSE for a string.
-pub(super) fn between(value: Value, low: Value, high: Value, outside: bool) -> Value<'static> {
+pub(super) fn between(value: &Value, low: &Value, high: &Value, outside: bool) -> Option<bool> {
     if outside {
         Logic::Or.apply(Comparison::Lt.apply(value, low), Comparison::Gt.apply(value, high))
     } else {
