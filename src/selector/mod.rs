@@ -38,7 +38,7 @@ use value::Value;
 
 /// The longest selector.
 pub const TEXT_BYTES_MAX: usize = 64 * 1024;
-/// The most brackets, NOTs and signs that may enclose an operand. Chains such as `a OR b OR c` do not nest.
+/// The most brackets, NOTs and signs that may enclose an operand. `a OR b OR c` does not nest.
 pub const NESTING_MAX: usize = 200;
 
 /// The most fields that a selector looks for one by one, keeping their values on the stack.
@@ -83,7 +83,7 @@ impl Selector {
 
     /// Whether the selector is TRUE for this encoded message.
     ///
-    /// Allocates nothing, except that a selector of more than 16 names may grow its thread's buffer once.
+    /// Allocates nothing, though a selector of over 16 names may grow its thread's buffer once.
     pub fn matches(&self, message: &[u8]) -> bool {
         let program = &self.0.program;
         let truth = match program.sole_test() {
