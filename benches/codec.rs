@@ -49,9 +49,15 @@ fn output(engine: &mut Engine) -> Vec<u8> {
 /// Feeds an engine, agreeing to whatever it is asked.
 fn feed(engine: &mut Engine, mut input: &[u8]) {
     while let Some(event) = engine.next_event(&mut input).expect("the input is valid") {
-        match black_box(&event) {
+        match event {
+            Event::Transfer { link, delivery_id, payload, .. } => {
+                black_box((link, delivery_id, payload.len()));
+            }
+            Event::Disposition { first, last, state, .. } => {
+                black_box((first, last, state.is_some()));
+            }
             Event::Open(_) => engine.open(&Open::default()),
-            Event::Attach { link, attach, .. } => engine.accept(*link, Accept::echo(attach)),
+            Event::Attach { link, attach, .. } => engine.accept(link, Accept::echo(&attach)),
             _ => {}
         }
     }

@@ -37,7 +37,7 @@ pub enum DecodeError {
 }
 
 /// Format codes (section 1.6). The high four bits give the width.
-mod code {
+pub(super) mod code {
     pub const DESCRIBED: u8 = 0x00;
     pub const NULL: u8 = 0x40;
     pub const TRUE: u8 = 0x41;

@@ -28,8 +28,22 @@ impl<'a> Reader<'a> {
     /// Steps over the next value and returns it undecoded.
     #[inline(always)]
     pub fn item(&mut self) -> Result<Item<'a>> {
-        let [code] = self.array()?;
-        self.item_of(code)
+        let (item, rest) = match *self.rest {
+            [code @ 0x40..=0x4f, ref rest @ ..] => (Item { code, data: &[] }, rest),
+            [code @ (0xa0..=0xaf | 0xc0..=0xcf), size, ref rest @ ..]
+                if usize::from(size) <= rest.len() =>
+            {
+                let (data, rest) = rest.split_at(size.into());
+                (Item { code, data }, rest)
+            }
+            [code, ref rest @ ..] => match split_primitive(code, rest) {
+                Some((data, rest)) => (Item { code, data }, rest),
+                None => split_described(code, rest)?,
+            },
+            [] => return Err(DecodeError::Truncated),
+        };
+        self.rest = rest;
+        Ok(item)
     }
 
     /// Reads a described value: its descriptor as a number (see [`descriptor`]) and what it describes.
@@ -39,35 +53,23 @@ impl<'a> Reader<'a> {
             self.rest = rest;
             return Ok((u64::from(*number), self.item()?));
         }
-        self.item()?.described()
-    }
-
-    #[inline(always)]
-    fn item_of(&mut self, code: u8) -> Result<Item<'a>> {
-        if code == code::DESCRIBED {
-            let length = described_length(self.rest)?;
-            return Ok(Item { code, data: self.take(length)? });
-        }
-        Ok(Item { code, data: self.primitive(code)? })
-    }
-
-    #[inline(always)]
-    fn primitive(&mut self, code: u8) -> Result<&'a [u8]> {
-        let width = match code >> 4 {
-            0x4 => 0,
-            0x5..=0x9 => 1 << ((code >> 4) - 5),
-            0xa | 0xc | 0xe => usize::from(self.array::<1>()?[0]),
-            0xb | 0xd | 0xf => u32::from_be_bytes(self.array()?) as usize,
-            _ => return Err(DecodeError::FormatCode(code)),
-        };
-        self.take(width)
-    }
-
-    #[inline(always)]
-    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
-        let (taken, rest) = self.rest.split_at_checked(length).ok_or(DecodeError::Truncated)?;
+        let (descriptor, item, rest) = self.described_unusually()?;
         self.rest = rest;
-        Ok(taken)
+        Ok((descriptor, item))
+    }
+
+    /// Takes a copy of the reader, so that the caller's can stay in registers.
+    #[cold]
+    fn described_unusually(mut self) -> Result<(u64, Item<'a>, &'a [u8])> {
+        let (descriptor, item) = self.item()?.described()?;
+        Ok((descriptor, item, self.rest))
+    }
+
+    /// Reads a value whose format code is not in front of it.
+    fn item_of(&mut self, code: u8) -> Result<Item<'a>> {
+        let (data, rest) = split_primitive(code, self.rest).ok_or_else(|| malformed(code))?;
+        self.rest = rest;
+        Ok(Item { code, data })
     }
 
     #[inline(always)]
@@ -78,8 +80,33 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The length of a descriptor and its value, either of which may itself be described.
-fn described_length(bytes: &[u8]) -> Result<usize> {
+/// Splits the contents of a value that is not described from what follows it.
+#[inline(always)]
+fn split_primitive(code: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (width, bytes) = match code >> 4 {
+        0x4 => (0, bytes),
+        0x5..=0x9 => (1 << ((code >> 4) - 5), bytes),
+        0xa | 0xc | 0xe => bytes.split_first().map(|(size, rest)| (usize::from(*size), rest))?,
+        0xb | 0xd | 0xf => {
+            let (size, rest) = bytes.split_first_chunk()?;
+            (u32::from_be_bytes(*size) as usize, rest)
+        }
+        _ => return None,
+    };
+    bytes.split_at_checked(width)
+}
+
+/// Why [`split_primitive`] failed.
+fn malformed(code: u8) -> DecodeError {
+    if code < code::NULL { DecodeError::FormatCode(code) } else { DecodeError::Truncated }
+}
+
+/// Splits off a descriptor and its value, either of which may itself be described.
+#[cold]
+fn split_described(code: u8, bytes: &[u8]) -> Result<(Item<'_>, &[u8])> {
+    if code != code::DESCRIBED {
+        return Err(malformed(code));
+    }
     let mut reader = Reader::new(bytes);
     let (mut wanted, mut depth) = (2, 1);
     while wanted > 0 {
@@ -87,12 +114,13 @@ fn described_length(bytes: &[u8]) -> Result<usize> {
             [code::DESCRIBED] if depth == NESTING_MAX => return Err(DecodeError::TooDeep),
             [code::DESCRIBED] => (wanted, depth) = (wanted + 1, depth + 1),
             [code] => {
-                reader.primitive(code)?;
+                reader.item_of(code)?;
                 wanted -= 1;
             }
         }
     }
-    Ok(bytes.len() - reader.rest.len())
+    let (data, rest) = bytes.split_at(bytes.len() - reader.rest.len());
+    Ok((Item { code, data }, rest))
 }
 
 /// One value, still encoded. The typed accessors return `None` for null.
@@ -330,7 +358,7 @@ impl<'a> Entries<'a> {
     pub const EMPTY: Entries<'static> = Entries(Items::EMPTY);
 
     /// The value of the first key that is this string or symbol.
-    #[inline]
+    #[inline(always)]
     pub fn get(mut self, key: &str) -> Result<Option<Item<'a>>> {
         while !self.0.is_empty() {
             let (name, value) = (self.0.field()?, self.0.field()?);

@@ -16,6 +16,8 @@ const REFUSED_LINKS_MAX: usize = 1024;
 pub(super) struct Link {
     pub session: SessionId,
     pub handle: u32,
+    /// Meaningful while `theirs` is attached.
+    pub peer_handle: u32,
     /// Ours.
     pub role: Role,
     pub ours: End,
@@ -37,6 +39,16 @@ pub(super) struct Link {
     pub held_count: u32,
     owed_flow: Option<Drain>,
     owed_detach: Option<(bool, Option<Box<Error>>)>,
+}
+
+impl Link {
+    /// The allowance must not be zero.
+    #[inline(always)]
+    pub fn count_incoming_delivery(&mut self) {
+        self.allowance -= 1;
+        self.credit = self.credit.saturating_sub(1);
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+    }
 }
 
 /// How far one end of a link has got.
@@ -231,6 +243,7 @@ impl Engine {
         let link = LinkId(self.links.insert(Link {
             session: id,
             handle,
+            peer_handle: 0,
             role,
             ours: End::Unattached,
             theirs: End::Unattached,
@@ -283,7 +296,7 @@ impl Engine {
         };
         self.sessions[session_id.index()].peer_handles.insert(handle, id);
         let link = &mut self.links[id.index()];
-        link.theirs = End::Attached;
+        (link.theirs, link.peer_handle) = (End::Attached, handle);
         if role == Role::Receiver {
             link.delivery_count = initial_delivery_count;
         }

@@ -12,6 +12,7 @@ mod event;
 mod handshake;
 mod heartbeat;
 mod link;
+mod quick;
 mod receive;
 mod send;
 mod session;
@@ -26,8 +27,9 @@ pub use link::Accept;
 use super::codec::{DecodeError, Items, Reader, descriptor};
 use super::output::{AMQP_FRAME, FRAME_HEADER_BYTES, Output, SASL_FRAME};
 use super::performative::Tuning;
-use super::{Error, condition};
+use super::{DeliveryState, Error, Outcome, Role, condition};
 use handshake::{Handshake, Phase};
+use quick::Quick;
 
 /// The smallest max-frame-size that the protocol allows.
 const FRAME_BYTES_MIN: u32 = 512;
@@ -135,8 +137,34 @@ impl Engine {
     ///
     /// `None` means that what is left is less than a frame, or that the engine [`Self::is_paused`];
     /// pass those bytes again. An error ends the connection, and is already queued for the peer.
-    #[inline]
+    #[inline(always)]
     pub fn next_event<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Event<'a>>, Error> {
+        match self.quick_event(input) {
+            Some(Quick::Transfer { session, link, delivery_id, settled, payload }) => {
+                let payload = payload.into();
+                Ok(Some(Event::Transfer {
+                    session,
+                    link,
+                    delivery_id,
+                    settled,
+                    txn: None,
+                    payload,
+                }))
+            }
+            Some(Quick::Accepted { session, first, last }) => Ok(Some(Event::Disposition {
+                session,
+                role: Role::Receiver,
+                first,
+                last,
+                settled: true,
+                state: Some(DeliveryState::Outcome(Outcome::Accepted)),
+            })),
+            None => self.any_event(input),
+        }
+    }
+
+    #[inline(never)]
+    fn any_event<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Event<'a>>, Error> {
         loop {
             let length = input.len();
             let step = match self.phase {

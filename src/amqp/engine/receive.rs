@@ -82,8 +82,7 @@ impl Engine {
         let transfer = Transfer::read(fields)?;
         let session = &mut self.sessions[session_id.index()];
         let link_id = session.peer_handles.get(&transfer.handle).copied();
-        session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
-        session.incoming_window = session.incoming_window.saturating_sub(1);
+        session.count_incoming_frame();
         if session.incoming_window <= self.limits.session_window / 2 {
             self.write_flow(session_id, None);
         }
@@ -98,9 +97,7 @@ impl Engine {
         if link.allowance == 0 || transfer.message_format != 0 {
             return self.refuse_transfer(id, transfer.message_format);
         }
-        link.allowance -= 1;
-        link.credit = link.credit.saturating_sub(1);
-        link.delivery_count = link.delivery_count.wrapping_add(1);
+        link.count_incoming_delivery();
         let Transfer { settled, txn, .. } = transfer;
         let delivery_id = transfer.delivery_id.ok_or(DecodeError::Missing("delivery-id"))?;
         if transfer.more || transfer.aborted || payload.len() as u64 > link.message_bytes_max {

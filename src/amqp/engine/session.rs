@@ -17,6 +17,8 @@ use crate::amqp::{Error, condition};
 pub(super) struct Session {
     /// Whether the peer's begin has arrived.
     is_begun: bool,
+    /// From the peer's begin until its end.
+    pub peer_channel: Option<u16>,
     /// Whether we have sent our end.
     pub is_ended: bool,
     pub has_peer_ended: bool,
@@ -36,6 +38,14 @@ pub(super) struct Session {
     pub peer_handles: HashMap<u32, LinkId>,
     /// The links that we asked for and the peer has not answered, oldest first.
     pub unanswered: VecDeque<LinkId>,
+}
+
+impl Session {
+    #[inline(always)]
+    pub fn count_incoming_frame(&mut self) {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
+        self.incoming_window = self.incoming_window.saturating_sub(1);
+    }
 }
 
 impl Engine {
@@ -108,7 +118,7 @@ impl Engine {
             let description = format!("a begin answers channel {}, which sent none", id.0);
             return Err(Fault::new(condition::ILLEGAL_STATE, description));
         };
-        session.is_begun = true;
+        (session.is_begun, session.peer_channel) = (true, Some(channel));
         session.next_incoming_id = begin.next_outgoing_id;
         session.remote_incoming_window = begin.incoming_window;
         session.peer_handle_max = begin.handle_max;
@@ -125,7 +135,7 @@ impl Engine {
         let error = Error::read(fields.field()?)?;
         self.channels.remove(&channel);
         let session = &mut self.sessions[id.index()];
-        session.has_peer_ended = true;
+        (session.has_peer_ended, session.peer_channel) = (true, None);
         if session.is_released {
             self.sessions.remove(id.index());
             return Ok(Some(Event::Ended { session: id }));

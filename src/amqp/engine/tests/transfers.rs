@@ -197,3 +197,57 @@ fn output_chunk_is_used_again_once_its_slices_are_dropped() {
     let warm = (0..5).map(|_| batch()).last().unwrap();
     assert_eq!((warm.len(), batch(), batch()), (1, warm.clone(), warm));
 }
+
+#[test]
+fn short_cut_agrees_with_the_general_path_whatever_byte_is_changed() {
+    let mut long = transfer(Some(70_000), true, false, false);
+    long[2] = b"tag"[..].into();
+    let accepted = Value::described(descriptor::ACCEPTED, Value::List(Vec::new()));
+    let disposition = [true.into(), 300u32.into(), Value::Null, true.into(), accepted];
+    let wide = b"\0\0\0\x1c\x02\0\0\0\0\x53\x14\xd0\0\0\0\x0b\0\0\0\x05\x43\x52\x01\xa0\0\x43\x42m";
+    for original in [
+        frame(0, descriptor::TRANSFER, &long, b"m"),
+        frame(0, descriptor::DISPOSITION, &disposition, b""),
+        wide.to_vec(),
+    ] {
+        let server = || {
+            let mut pair = Pair::begun();
+            pair.link(Role::Sender, 1);
+            pair.link(Role::Receiver, 1);
+            pair.server.engine
+        };
+        assert!(server().quick_event(&mut &original[..]).is_some());
+        let bytes = [0, 1, 2, 3, 4, 9, 0x15, 0x40, 0x41, 0x42, 0x43, 0x45, 0x52, 0x70, 0xa0, 0xff];
+        for (at, byte) in (0..original.len()).flat_map(|at| bytes.map(|byte| (at, byte))) {
+            let mut changed = original.clone();
+            changed[at] = byte;
+            let (mut quick, mut general) = (server(), server());
+            let (mut quick_rest, mut general_rest) = (&changed[..], &changed[..]);
+            let event = quick.next_event(&mut quick_rest);
+            assert_eq!(event, general.any_event(&mut general_rest), "{changed:02x?}");
+            assert_eq!(quick_rest, general_rest);
+            let state = |engine: &Engine| {
+                format!("{:?} {}", engine.links, engine.sessions[0].next_incoming_id)
+            };
+            assert_eq!(state(&quick), state(&general));
+        }
+    }
+}
+
+#[test]
+fn transfer_finds_its_link_when_the_ends_number_their_handles_differently() {
+    let mut pair = Pair::begun();
+    let links = [1u32, 0].map(|handle| {
+        let events =
+            pair.inject(descriptor::ATTACH, &["a".into(), handle.into(), false.into()], &[]);
+        let [Event::Attach { link, .. }] = events[..] else { panic!() };
+        pair.server.engine.accept(link, Accept::default());
+        pair.server.engine.set_credit(link, 1);
+        (handle, link)
+    });
+    for (handle, expected) in links {
+        let fields = [handle.into(), handle.into(), b"tag"[..].into(), 0u32.into()];
+        let events = pair.inject(descriptor::TRANSFER, &fields, b"m");
+        assert!(matches!(events[..], [Event::Transfer { link, .. }] if link == expected));
+    }
+}
