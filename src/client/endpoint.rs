@@ -3,14 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
-use url::{Host, Url};
-
 use super::Error;
 use crate::amqp::{
     Attach, Engine, Filter, Limits, Open, Outcome, Role, SaslInit, SenderSettleMode, Source,
     Target, TargetKind, capability,
 };
+use crate::config::{self, AmqpUrl, Kind, ValueError};
 
 /// A broker's URL: `amqp://[user:password@]host[:port]`. It prints without the user and password.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,30 +35,26 @@ impl Endpoint {
     }
 }
 
+impl TryFrom<&AmqpUrl> for Endpoint {
+    type Error = Error;
+
+    fn try_from(url: &AmqpUrl) -> Result<Self, Error> {
+        if url.is_tls() {
+            return Err(Error::Url("this client speaks amqp://, not amqps://".into()));
+        }
+        let login = match url.user() {
+            None => SaslInit::anonymous(),
+            Some(user) => SaslInit::plain(user, url.password().unwrap_or_default()),
+        };
+        Ok(Self { host: url.host().into(), port: url.port(), login })
+    }
+}
+
 impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let bad = |cause: &str| Error::Url(cause.into());
-        let url = Url::parse(text).map_err(|cause| bad(&cause.to_string()))?;
-        if url.scheme() != "amqp" {
-            return Err(bad("it does not start with amqp://"));
-        }
-        if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
-            return Err(bad("something follows the port (in a password, percent-encode / ? #)"));
-        }
-        let host = match url.host().ok_or_else(|| bad("it names no host"))? {
-            Host::Ipv6(address) => address.to_string(),
-            host => host.to_string(),
-        };
-        let decode = |part| {
-            percent_decode_str(part).decode_utf8().map_err(|_| bad("the login is not UTF-8"))
-        };
-        let login = match (url.username(), url.password()) {
-            ("", None) => SaslInit::anonymous(),
-            (user, password) => SaslInit::plain(&decode(user)?, &decode(password.unwrap_or(""))?),
-        };
-        Ok(Self { host, port: url.port().unwrap_or(5672), login })
+        Self::try_from(&text.parse().map_err(|cause: ValueError| Error::Url(cause.to_string()))?)
     }
 }
 
@@ -137,11 +131,11 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (kind, name) = match text.split_once("://") {
-            Some((capability::QUEUE, name)) => (Some(capability::QUEUE), name),
-            Some((capability::TOPIC, name)) => (Some(capability::TOPIC), name),
-            _ => (None, text),
-        };
+        let (kind, name) = config::Address::split(text);
+        let kind = kind.map(|kind| match kind {
+            Kind::Queue => capability::QUEUE,
+            Kind::Topic => capability::TOPIC,
+        });
         if name.is_empty() {
             return Err(Error::EmptyAddress);
         }

@@ -53,7 +53,7 @@ pub struct Delivery {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the broker's URL is not like amqp://user:password@host:5672: {0}")]
+    #[error("bad broker URL: {0}")]
     Url(String),
     #[error("the address has no name")]
     EmptyAddress,
