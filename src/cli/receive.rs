@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use super::connect::{ANSWER_TIMEOUT, Broker, block_on, within};
 use crate::amqp::message::{Body, Scalar, View, to_json};
-use crate::amqp::{DeliveryState, LinkId, Source, capability};
+use crate::amqp::{DeliveryState, LinkId, Outcome, Source, capability};
 use crate::client::{Address, Client, Delivery};
 use crate::config::parse_duration;
 
@@ -65,6 +65,8 @@ struct Selection {
     /// Print each message as one line of JSON, with its headers and properties
     #[arg(long)]
     json: bool,
+    #[arg(skip)]
+    is_browsing: bool,
 }
 
 impl Receive {
@@ -72,7 +74,7 @@ impl Receive {
         let patience = if self.follow { Duration::MAX } else { self.timeout };
         block_on(async {
             let count = self.selection.count;
-            match (self.selection.print(patience, ANSWER_TIMEOUT, |_| {}).await?, count) {
+            match (self.selection.print(patience, ANSWER_TIMEOUT).await?, count) {
                 (Ending::NoMore { left }, Some(count)) => {
                     eprintln!("postino: received {} of {count} messages", count - left);
                     Ok(TOO_FEW.into())
@@ -92,10 +94,8 @@ impl Browse {
         }
         self.selection.address.kind = Some(capability::QUEUE);
         let timeout = if self.timeout.is_zero() { ANSWER_TIMEOUT } else { self.timeout };
-        let copy = |source: &mut Source| source.distribution_mode = Some("copy".into());
-        block_on(async {
-            Ok(self.selection.print(Duration::ZERO, timeout, copy).await?.exit_code())
-        })
+        self.selection.is_browsing = true;
+        block_on(async { Ok(self.selection.print(Duration::ZERO, timeout).await?.exit_code()) })
     }
 }
 
@@ -120,13 +120,14 @@ impl Ending {
 
 impl Selection {
     /// Prints until no message comes for `patience`. The broker has `timeout` for each answer.
-    async fn print(
-        &self,
-        patience: Duration,
-        timeout: Duration,
-        adjust: impl Fn(&mut Source),
-    ) -> Result<Ending, Box<dyn Error>> {
+    async fn print(&self, patience: Duration, timeout: Duration) -> Result<Ending, Box<dyn Error>> {
         let mut client = self.broker.connect(timeout).await?;
+        let adjust = |source: &mut Source| {
+            if self.is_browsing {
+                (source.distribution_mode, source.default_outcome) =
+                    (Some("copy".into()), Some(Outcome::Released));
+            }
+        };
         let receiver = client.receiver(&self.address, self.selector.as_deref(), adjust);
         let link = within(timeout, "the broker did not attach the link", receiver).await?;
         let (int, term) = (SignalKind::interrupt(), SignalKind::terminate());
@@ -182,7 +183,7 @@ impl Selection {
         Ok(Ending::Done)
     }
 
-    /// Accepts the messages that it could write, and releases the rest.
+    /// Accepts the messages that it could write, and releases the rest. A browser settles none.
     async fn print_batch(
         &self,
         client: &mut Client,
@@ -206,6 +207,8 @@ impl Selection {
                 written = client.during(reports.recv()).await?.ok_or("the printer stopped")?;
             }
             match written {
+                // RabbitMQ agrees to send copies and then removes what is accepted.
+                _ if self.is_browsing => {}
                 Ok(()) => client.settle(delivery, &DeliveryState::ACCEPTED),
                 Err(_) => client.settle(delivery, &DeliveryState::RELEASED),
             }

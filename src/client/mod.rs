@@ -115,7 +115,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         Ok(self.attach(address.sender(unique_name())).await?.0)
     }
 
-    /// Attaches a receiver, which has no credit yet; `adjust` may change its source.
+    /// Attaches a receiver, which has no credit yet; `adjust` may change its source. It fails if
+    /// the broker would ignore the selector.
     pub async fn receiver(
         &mut self,
         address: &Address,
@@ -302,4 +303,48 @@ impl Mail {
 /// The error that a broker gave, or one that says it gave none.
 pub fn reason(error: Option<Box<amqp::Error>>) -> amqp::Error {
     error.map_or_else(|| amqp::Error::new(condition::INTERNAL_ERROR, "no reason given"), |e| *e)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+
+    use super::*;
+    use crate::amqp::{Accept, Limits, Open, SaslCode};
+
+    /// A broker that accepts every link with a plain source, whatever was asked for.
+    async fn plain_broker(mut stream: DuplexStream) {
+        let mut engine = Engine::server(Limits::default(), &["ANONYMOUS"]);
+        let mut input = Vec::new();
+        while stream.read_buf(&mut input).await.unwrap() > 0 {
+            let mut rest = &input[..];
+            while let Some(event) = engine.next_event(&mut rest).unwrap() {
+                match event {
+                    Event::SaslInit(_) => engine.sasl_outcome(SaslCode::Ok),
+                    Event::Open(_) => engine.open(&Open::default()),
+                    Event::Attach { link, attach, .. } => {
+                        let source = Some(Source::default());
+                        engine.accept(link, Accept { source, ..Accept::echo(&attach) });
+                    }
+                    _ => {}
+                }
+            }
+            input = rest.to_vec();
+            let mut slices = Vec::new();
+            engine.take_output(&mut slices);
+            stream.write_all(&slices.concat()).await.unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn receiver_fails_rather_than_take_messages_that_were_not_asked_for() {
+        let (ours, theirs) = tokio::io::duplex(4096);
+        tokio::spawn(plain_broker(theirs));
+        let endpoint: Endpoint = Endpoint::DEFAULT_URL.parse().unwrap();
+        let mut client = Client::over(ours, endpoint.engine(unique_name())).await.unwrap();
+        let address = "orders".parse().unwrap();
+        assert!(client.receiver(&address, None, |_| {}).await.is_ok());
+        let selected = client.receiver(&address, Some("a = 1"), |_| {}).await;
+        assert!(matches!(selected, Err(Error::SelectorIgnored)));
+    }
 }
