@@ -4,8 +4,11 @@
 
 pub mod amqp;
 pub mod auth;
+pub mod broker;
 pub mod cli;
 pub mod client;
 pub mod config;
+pub mod log;
 pub mod route;
+pub mod runtime;
 pub mod selector;

@@ -4,6 +4,7 @@ mod connect;
 mod property;
 mod receive;
 mod send;
+mod serve;
 mod user;
 
 use std::io::Write;
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(crate::config::ServeArgs),
     Send(send::Send),
     Receive(receive::Receive),
     Browse(receive::Browse),
@@ -35,6 +38,7 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let exit = match Cli::parse().command {
+        Command::Serve(args) => serve::run(&args),
         Command::Send(send) => send.run(),
         Command::Receive(receive) => receive.run(),
         Command::Browse(browse) => browse.run(),

@@ -56,6 +56,11 @@ impl Engine {
         Ok(now_ms + interval_ms)
     }
 
+    /// Counts the peer as heard from, for while the caller is not reading what it sends.
+    pub fn excuse_silence(&mut self) {
+        self.pulse.has_heard = true;
+    }
+
     fn check_silence(&mut self, now_ms: u64) -> Result<(), Error> {
         let is_excused = match self.phase {
             // A JMS client that has logged in sends its open only when it is first used.

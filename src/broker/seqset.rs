@@ -1,0 +1,328 @@
+//! Sets of sequence numbers: a bit per message, in blocks that exist only where a bit is set.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+const WORDS: usize = 4;
+const BLOCK_BITS: u64 = WORDS as u64 * 64;
+
+/// Every sequence number.
+pub const ALL: Range<u64> = 0..u64::MAX;
+
+/// A set that is cheap to change at either end, and by ranges.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SeqSet {
+    /// In order, and none of them empty.
+    blocks: VecDeque<Block>,
+    len: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Block {
+    start: u64,
+    words: [u64; WORDS],
+}
+
+impl Block {
+    /// The bits of `range` that fall in word `index`.
+    #[inline]
+    fn mask(&self, index: usize, range: &Range<u64>) -> u64 {
+        let start = self.start + index as u64 * 64;
+        let below = |seq: u64| {
+            u64::MAX
+                .checked_shl(seq.saturating_sub(start).min(64) as u32)
+                .map_or(u64::MAX, |high| !high)
+        };
+        below(range.end) & !below(range.start)
+    }
+
+    /// The first number at or after `from` whose bit, flipped by `flip`, is set.
+    #[inline]
+    fn find(&self, from: u64, flip: u64) -> Option<u64> {
+        (from.saturating_sub(self.start) as usize / 64..WORDS).find_map(|index| {
+            let bits = (self.words[index] ^ flip) & self.mask(index, &(from..u64::MAX));
+            (bits != 0).then(|| self.start + index as u64 * 64 + u64::from(bits.trailing_zeros()))
+        })
+    }
+}
+
+impl SeqSet {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The index of the first block that ends after `seq`.
+    #[inline]
+    fn locate(&self, seq: u64) -> usize {
+        let start = seq - seq % BLOCK_BITS;
+        match (self.blocks.front(), self.blocks.back()) {
+            (Some(front), Some(back)) if front.start < start => {
+                // Without gaps, the index follows from the distance.
+                let guess =
+                    (((start - front.start) / BLOCK_BITS) as usize).min(self.blocks.len() - 1);
+                if back.start < start {
+                    self.blocks.len()
+                } else if self.blocks[guess].start == start {
+                    guess
+                } else {
+                    self.blocks.partition_point(|block| block.start < start)
+                }
+            }
+            _ => 0,
+        }
+    }
+
+    pub fn insert(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        let starts =
+            (range.start - range.start % BLOCK_BITS..range.end).step_by(BLOCK_BITS as usize);
+        for (at, start) in (self.locate(range.start)..).zip(starts) {
+            if self.blocks.get(at).is_none_or(|block| block.start != start) {
+                self.blocks.insert(at, Block { start, words: [0; WORDS] });
+            }
+            let block = &mut self.blocks[at];
+            for index in 0..WORDS {
+                let added = block.mask(index, &range) & !block.words[index];
+                block.words[index] |= added;
+                self.len += u64::from(added.count_ones());
+            }
+        }
+    }
+
+    /// Returns how many of them were in the set.
+    pub fn remove(&mut self, range: Range<u64>) -> u64 {
+        let (before, first) = (self.len, self.locate(range.start));
+        // Only the blocks at the two ends can keep bits, so the emptied ones are adjacent.
+        let mut emptied = first..first;
+        for (at, block) in (first..)
+            .zip(self.blocks.range_mut(first..))
+            .take_while(|(_, block)| block.start < range.end)
+        {
+            for index in 0..WORDS {
+                let removed = block.mask(index, &range) & block.words[index];
+                block.words[index] ^= removed;
+                self.len -= u64::from(removed.count_ones());
+            }
+            if block.words == [0; WORDS] {
+                emptied = if emptied.is_empty() { at } else { emptied.start }..at + 1;
+            }
+        }
+        if !emptied.is_empty() {
+            self.blocks.drain(emptied);
+            if self.blocks.capacity() > 64.max(self.blocks.len() * 4) {
+                self.blocks.shrink_to(self.blocks.len() * 2);
+            }
+        }
+        before - self.len
+    }
+
+    pub fn contains(&self, seq: u64) -> bool {
+        self.first_in(seq..seq + 1).is_some()
+    }
+
+    pub fn first_in(&self, within: Range<u64>) -> Option<u64> {
+        let mut blocks = self.blocks.range(self.locate(within.start)..);
+        blocks.find_map(|block| block.find(within.start, 0)).filter(|&seq| seq < within.end)
+    }
+
+    /// The first run of consecutive numbers within `within`, of at most `most`.
+    pub fn first_range(&self, within: Range<u64>, most: u64) -> Option<Range<u64>> {
+        let start = self.first_in(within.clone())?;
+        let limit = within.end.min(start.saturating_add(most));
+        let mut end = start;
+        for block in self.blocks.range(self.locate(start)..) {
+            if block.start > end || end >= limit {
+                break;
+            }
+            end = block.find(end, u64::MAX).unwrap_or(block.start + BLOCK_BITS);
+        }
+        Some(start..end.min(limit))
+    }
+
+    /// The runs of consecutive numbers within `within`.
+    pub fn ranges(&self, mut within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        std::iter::from_fn(move || {
+            self.first_range(within.clone(), u64::MAX).inspect(|range| within.start = range.end)
+        })
+    }
+
+    /// Removes and returns the runs within `within`.
+    pub fn take(&mut self, within: Range<u64>) -> Ranges {
+        let taken = self.ranges(within.clone()).collect();
+        self.remove(within);
+        taken
+    }
+
+    pub fn count(&self, range: Range<u64>) -> u64 {
+        let blocks = self
+            .blocks
+            .range(self.locate(range.start)..)
+            .take_while(|block| block.start < range.end);
+        let ones = |block: &Block| {
+            (0..WORDS)
+                .map(|index| (block.words[index] & block.mask(index, &range)).count_ones())
+                .sum::<u32>()
+        };
+        blocks.map(|block| u64::from(ones(block))).sum()
+    }
+
+    pub fn union_with(&mut self, other: &Self) {
+        for block in &other.blocks {
+            let at = self.locate(block.start);
+            if self.blocks.get(at).is_none_or(|own| own.start != block.start) {
+                self.blocks.insert(at, Block { start: block.start, words: [0; WORDS] });
+            }
+            for (own, word) in self.blocks[at].words.iter_mut().zip(block.words) {
+                self.len += u64::from((word & !*own).count_ones());
+                *own |= word;
+            }
+        }
+    }
+}
+
+/// A few runs of sequence numbers.
+pub type Ranges = SmallVec<[Range<u64>; 2]>;
+
+/// Stored as stretches of equal blocks, so that an unbroken backlog takes a few bytes at any depth.
+#[derive(Serialize, Deserialize)]
+struct Stretch {
+    start: u64,
+    blocks: u64,
+    words: [u64; WORDS],
+}
+
+impl Serialize for SeqSet {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut stretches: Vec<Stretch> = Vec::new();
+        for block in &self.blocks {
+            match stretches.last_mut() {
+                Some(last)
+                    if last.words == block.words
+                        && last.start + last.blocks * BLOCK_BITS == block.start =>
+                {
+                    last.blocks += 1
+                }
+                _ => stretches.push(Stretch { start: block.start, blocks: 1, words: block.words }),
+            }
+        }
+        stretches.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SeqSet {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut set = Self::default();
+        for Stretch { start, blocks, words } in Vec::deserialize(deserializer)? {
+            set.len += blocks * words.iter().map(|word| u64::from(word.count_ones())).sum::<u64>();
+            set.blocks.extend(
+                (0..blocks).map(|index| Block { start: start + index * BLOCK_BITS, words }),
+            );
+        }
+        Ok(set)
+    }
+}
+
+/// Sequence numbers by priority.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Lanes(SmallVec<[(u8, SeqSet); 1]>);
+
+impl Lanes {
+    /// The lanes, highest priority first.
+    pub fn iter(&self) -> impl Iterator<Item = (u8, &SeqSet)> {
+        self.0.iter().map(|(priority, set)| (*priority, set))
+    }
+
+    pub fn get(&self, priority: u8) -> Option<&SeqSet> {
+        self.iter().find(|lane| lane.0 == priority).map(|lane| lane.1)
+    }
+
+    pub fn lane(&mut self, priority: u8) -> &mut SeqSet {
+        let at = self.0.iter().position(|lane| lane.0 <= priority).unwrap_or(self.0.len());
+        if self.0.get(at).is_none_or(|lane| lane.0 != priority) {
+            self.0.insert(at, (priority, SeqSet::default()));
+        }
+        &mut self.0[at].1
+    }
+
+    pub fn len(&self) -> u64 {
+        self.iter().map(|(_, set)| set.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.iter().all(|(_, set)| set.is_empty())
+    }
+
+    /// The next to deliver: the lowest number of the highest priority.
+    pub fn next(&self) -> Option<(u8, u64)> {
+        self.iter().find_map(|(priority, set)| Some((priority, set.first_in(ALL)?)))
+    }
+
+    /// The lowest number of any priority.
+    pub fn first_in(&self, within: Range<u64>) -> Option<u64> {
+        self.iter().filter_map(|(_, set)| set.first_in(within.clone())).min()
+    }
+
+    pub fn contains(&self, seq: u64) -> bool {
+        self.iter().any(|(_, set)| set.contains(seq))
+    }
+
+    pub fn count(&self, range: Range<u64>) -> u64 {
+        self.iter().map(|(_, set)| set.count(range.clone())).sum()
+    }
+
+    /// The runs within `within`, lane by lane.
+    pub fn ranges(&self, within: Range<u64>) -> impl Iterator<Item = (u8, Range<u64>)> {
+        self.iter().flat_map(move |(priority, set)| {
+            set.ranges(within.clone()).map(move |range| (priority, range))
+        })
+    }
+
+    pub fn remove(&mut self, range: Range<u64>) -> u64 {
+        self.0.iter_mut().map(|(_, set)| set.remove(range.clone())).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn behaves_like_an_ordered_set(steps in prop::collection::vec((any::<bool>(), 0..3000u64, prop_oneof![0..4u64, 0..900u64]), 1..40)) {
+            let (mut set, mut model) = (SeqSet::default(), BTreeSet::new());
+            for (add, start, length) in steps {
+                let range = start..start + length;
+                let inside: Vec<u64> = model.range(range.clone()).copied().collect();
+                prop_assert_eq!(set.count(range.clone()), inside.len() as u64);
+                prop_assert_eq!(&set.ranges(range.clone()).flatten().collect::<Vec<_>>(), &inside);
+                if add {
+                    set.insert(range.clone());
+                    model.extend(range);
+                } else {
+                    prop_assert_eq!(set.remove(range.clone()), inside.len() as u64);
+                    model.retain(|seq| !range.contains(seq));
+                }
+                prop_assert_eq!(set.len(), model.len() as u64);
+            }
+            let mut copy = SeqSet::default();
+            copy.union_with(&postcard::from_bytes(&postcard::to_stdvec(&set).unwrap()).unwrap());
+            prop_assert_eq!(copy, set);
+        }
+    }
+}

@@ -1,0 +1,632 @@
+//! A store: one log and the destinations whose messages it holds.
+//!
+//! Commands and disk results go in; events, writes and jobs come out. A command only changes state
+//! and lists what it touched. [`Store::turn`] then does the dispatch and logging for all of them at
+//! once, so the cost of a turn is shared by everything that arrived together.
+
+mod backlog;
+mod commit;
+mod destination;
+mod dispatch;
+mod groups;
+mod index;
+mod lookup;
+mod moves;
+pub mod notes;
+mod replay;
+mod timers;
+mod upkeep;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use hashbrown::HashMap;
+
+use self::backlog::Backlog;
+use self::commit::Commits;
+use self::destination::Destination;
+use self::dispatch::{Consumer, Turn};
+use self::index::Storage;
+pub use self::moves::{ORIGIN_PROPERTY, REASON_PROPERTY, SUBSCRIPTION_PROPERTY};
+use self::notes::{Note, SubscriptionImage};
+pub use self::replay::open;
+use self::upkeep::Upkeep;
+use super::directory::{Place, Subscription};
+use super::mail::{Attach, BacklogId, Command, ConsumerId, Event, Mail, Reply, Source};
+use super::seqset::ALL;
+use super::{Now, Refusal, Shared, StoreId};
+use crate::log::{Log, Mark};
+
+/// How many messages one destination, and all together, may have looked at in one turn.
+const DESTINATION_BUDGET: u64 = 4096;
+const TURN_BUDGET: u64 = 16_384;
+/// Acknowledgements wait this long for a batch to ride in before they get one of their own.
+const ACK_DELAY_MS: u64 = 4;
+const VOUCH_AFTER_MS: u64 = 200;
+/// While the log has no room, how often it tries again.
+const ROOM_RETRY_MS: u64 = 50;
+/// Timers follow the wall clock, so a step of that clock is noticed within this long.
+const TIMER_CHECK_MS: u64 = 60_000;
+const RANGES_PER_NOTE: usize = 512;
+
+pub struct Store {
+    id: StoreId,
+    shared: Arc<Shared>,
+    now: Now,
+    storage: Storage,
+    destinations: HashMap<u64, Box<Destination>>,
+    /// By [`Place::id`].
+    numbers: HashMap<u64, u64>,
+    next_destination: u64,
+    /// Each consumer's destination, backlog slot and own slot.
+    consumers: HashMap<ConsumerId, (u64, usize, usize)>,
+    commits: Commits,
+    upkeep: Upkeep,
+    /// Destinations that need a turn.
+    touched: VecDeque<u64>,
+    /// By time: a destination, and the slot of a backlog unless the timer is its own.
+    alarms: BinaryHeap<Reverse<(u64, u64, Option<usize>)>>,
+    /// Backlogs with changes to note in the log, and when the first came.
+    unlogged: Vec<BacklogId>,
+    unlogged_since: u64,
+    /// Of the last note about acknowledgements.
+    acks_mark: Mark,
+    /// What happens once the log is synced up to a mark.
+    waiters: Vec<(Mark, Waiter)>,
+    /// Backlogs with messages to move to another queue.
+    leaving: BTreeSet<(u64, u64)>,
+    moves_under_way: usize,
+    /// Whether non-persistent messages go straight into the log, for want of memory.
+    spilling: bool,
+    /// How many more entries the queues' lookups may take.
+    lookup_room: u64,
+    busy_at: u64,
+}
+
+enum Waiter {
+    /// Also keeps a deleted destination's name from going to another store until the deletion is synced.
+    Reply(Reply, Option<Arc<Place>>),
+    Event(Event),
+}
+
+impl Store {
+    fn new(id: StoreId, shared: Arc<Shared>, log: Log, now: Now) -> Self {
+        let lookup_room =
+            shared.options.memory_limit / 8 / shared.options.cores as u64 / lookup::ENTRY_BYTES;
+        Self {
+            id,
+            shared,
+            now,
+            storage: Storage::new(log),
+            destinations: HashMap::new(),
+            numbers: HashMap::new(),
+            next_destination: 0,
+            consumers: HashMap::new(),
+            commits: Commits::default(),
+            upkeep: Upkeep::default(),
+            touched: VecDeque::new(),
+            alarms: BinaryHeap::new(),
+            unlogged: Vec::new(),
+            unlogged_since: 0,
+            acks_mark: 0,
+            waiters: Vec::new(),
+            leaving: BTreeSet::new(),
+            moves_under_way: 0,
+            spilling: false,
+            lookup_room,
+            busy_at: now.mono,
+        }
+    }
+
+    pub fn id(&self) -> StoreId {
+        self.id
+    }
+
+    pub fn log(&mut self) -> &mut Log {
+        &mut self.storage.log
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn handle(&mut self, command: Command, mail: &mut Mail) {
+        match command {
+            Command::Declare(place, reply) => {
+                let mark = self.open(&place).map_or(0, |destination| destination.created);
+                self.after(mark, Waiter::Reply(reply, None), mail);
+            }
+            Command::Delete(place, reply) => {
+                self.delete(&place, mail);
+                self.after(
+                    if place.owner.is_some() { 0 } else { self.storage.log.mark() },
+                    Waiter::Reply(reply, None),
+                    mail,
+                );
+            }
+            Command::Unsubscribe(subscription, reply) => {
+                self.unsubscribe(&subscription, mail);
+                self.after(
+                    if subscription.is_durable() { self.storage.log.mark() } else { 0 },
+                    Waiter::Reply(reply, None),
+                    mail,
+                );
+            }
+            Command::Commit(part) => self.submit(part, mail),
+            Command::Vote { ticket, refusal } => self.count_vote(ticket, refusal),
+            Command::Attach(id, attach) => self.attach(id, *attach, mail),
+            Command::Grant(id, credit) => {
+                _ = self.consumer(id).map(|consumer| consumer.credit += u64::from(credit))
+            }
+            Command::Drain(id) => _ = self.consumer(id).map(|consumer| consumer.draining = true),
+            Command::Stop(id) => {
+                _ = self
+                    .consumer(id)
+                    .map(|consumer| (consumer.draining, consumer.credit) = (true, 0))
+            }
+            Command::Settle { backlog, consumer, seqs, outcome } => {
+                let slot = self.consumers.get(&consumer).map(|found| found.2);
+                if let Some((backlog, mut turn)) = self.work_on(backlog) {
+                    backlog.settle(slot, seqs, outcome, &mut turn);
+                }
+            }
+            Command::Detach(id) => {
+                if let Some((number, backlog, slot)) = self.consumers.remove(&id) {
+                    self.work_on_slot(number, backlog).0.detach(slot);
+                }
+            }
+            Command::Flush(reply) => {
+                // Backlogs are listed for logging in their turn, which they may not have had yet.
+                for number in self.touched.clone() {
+                    self.list_unlogged(number);
+                }
+                self.log_settlements();
+                self.after(self.acks_mark, Waiter::Reply(reply, None), mail);
+            }
+        }
+    }
+
+    /// Does the work that commands, disk results and time have brought. Returns when it next has some.
+    pub fn turn(&mut self, mail: &mut Mail) -> Option<u64> {
+        let now = self.now.mono;
+        self.storage.log.place_notes(now);
+        self.start_waiting(mail);
+        self.release(mail);
+        let synced = self.storage.log.synced();
+        for (_, waiter) in self.waiters.extract_if(.., |(mark, _)| *mark <= synced) {
+            waiter.finish(mail);
+        }
+        self.ring_alarms();
+        let mut budget = TURN_BUDGET;
+        for _ in 0..self.touched.len() {
+            let Some(number) = (budget > 0).then(|| self.touched.pop_front()).flatten() else {
+                break;
+            };
+            budget = budget.saturating_sub(self.serve(number, mail));
+        }
+        self.start_moves(mail);
+        let upkeep_at = self.keep_up();
+        let log_at = self.tend_log();
+        let more_at = (!self.touched.is_empty()).then_some(now);
+        [upkeep_at, log_at, more_at, self.alarms.peek().map(|alarm| alarm.0.0)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Notes settlements when a batch is about to leave or they have waited enough, and vouches for a quiet log.
+    fn tend_log(&mut self) -> Option<u64> {
+        let now = self.now.mono;
+        let log = &self.storage.log;
+        // Without room, settlements stay in their sets, where they take less memory than as notes.
+        let stuck = log.mark() > log.placed();
+        let acks_at =
+            (!self.unlogged.is_empty() && !stuck).then_some(self.unlogged_since + ACK_DELAY_MS);
+        if acks_at.is_some_and(|at| log.has_write() || at <= now && log.is_idle()) {
+            self.log_settlements();
+        }
+        let log = &mut self.storage.log;
+        if !log.is_idle() {
+            self.busy_at = now;
+            return None;
+        }
+        if log.mark() > log.placed() || self.commits.is_waiting() {
+            return Some(now + ROOM_RETRY_MS);
+        }
+        if log.needs_vouching() && now >= self.busy_at + VOUCH_AFTER_MS {
+            log.vouch(now);
+            self.busy_at = now;
+        }
+        let vouch_at = log.needs_vouching().then_some(self.busy_at + VOUCH_AFTER_MS);
+        acks_at.filter(|_| !self.unlogged.is_empty()).into_iter().chain(vouch_at).min()
+    }
+
+    /// Starts to put everything on disk for a clean stop, and says whether it is all there.
+    pub fn wind_down(&mut self) -> bool {
+        self.log_settlements();
+        let log = &mut self.storage.log;
+        if log.is_idle() {
+            log.vouch(self.now.mono);
+        }
+        log.is_idle()
+            && self.commits.is_idle()
+            && self.touched.is_empty()
+            && !log.is_checkpointing()
+    }
+
+    /// Takes up the settings of the rules now in force.
+    pub fn reload(&mut self) {
+        let config = self.shared.rules().config;
+        let mut changed = Vec::new();
+        for destination in self.destinations.values_mut() {
+            let policy = config.policy(&destination.place.address);
+            if std::mem::replace(&mut destination.policy, policy) != destination.policy {
+                changed.push(destination.number);
+            }
+        }
+        changed.sort_unstable();
+        changed.into_iter().for_each(|number| self.touch_all(number));
+    }
+
+    fn ring_alarms(&mut self) {
+        while let Some(&Reverse((at, number, slot))) =
+            self.alarms.peek().filter(|alarm| alarm.0.0 <= self.now.mono)
+        {
+            self.alarms.pop();
+            let Some(destination) = self.destinations.get_mut(&number) else { continue };
+            let wake_at = match slot {
+                None => Some(&mut destination.wake_at),
+                Some(slot) => {
+                    destination.backlogs.get_mut(slot).map(|backlog| &mut backlog.wake_at)
+                }
+            };
+            if wake_at.and_then(|wake_at| wake_at.take_if(|set| *set == at)).is_some() {
+                match slot {
+                    None => self.touch(number),
+                    Some(slot) => _ = self.work_on_slot(number, slot),
+                }
+            }
+        }
+    }
+
+    /// Gives a destination its turn, and returns the budget used.
+    fn serve(&mut self, number: u64, mail: &mut Mail) -> u64 {
+        let Some(destination) = self.destinations.get_mut(&number) else { return 0 };
+        let now = self.now;
+        let mut budget =
+            destination.fire_timers(now.unix, DESTINATION_BUDGET / 2) + DESTINATION_BUDGET / 2;
+        let mut set_alarm = |wake_at: &mut Option<u64>, at: u64, slot| {
+            if wake_at.is_none_or(|set| at < set) {
+                *wake_at = Some(at);
+                self.alarms.push(Reverse((at, number, slot)));
+            }
+        };
+        let mut served = 0;
+        while budget > 0
+            && let Some(slot) = destination.queued.pop_front()
+        {
+            let (backlog, mut turn) = destination.work_on(slot, &self.storage, now, budget);
+            if let Some(at) = backlog.dispatch(&mut turn, mail) {
+                set_alarm(&mut backlog.wake_at, at, Some(slot));
+            }
+            (budget, served) = (turn.budget, served + 1);
+            if backlog.is_leaving() {
+                self.leaving.insert((number, backlog.subscription_id()));
+            }
+            list_if_unlogged(
+                backlog,
+                self.id,
+                number,
+                &mut self.unlogged,
+                &mut self.unlogged_since,
+                now.mono,
+            );
+            backlog.queued = budget == 0;
+            if backlog.queued {
+                destination.queued.push_back(slot);
+            }
+        }
+        let mut unfinished = !destination.queued.is_empty();
+        if !destination.lookups.is_empty() {
+            let Destination { index, policy, lookups, backlogs, .. } = &mut **destination;
+            let mut turn = Turn {
+                storage: &self.storage,
+                index,
+                policy,
+                paused: false,
+                now,
+                budget: DESTINATION_BUDGET,
+            };
+            lookups.extend(&backlogs[0].live, &mut self.lookup_room, &mut turn);
+            unfinished |= turn.budget == 0;
+        }
+        if let Some(due) = destination.next_timer() {
+            set_alarm(
+                &mut destination.wake_at,
+                now.mono + due.saturating_sub(now.unix).min(TIMER_CHECK_MS),
+                None,
+            );
+        }
+        if destination.has_limit() {
+            destination.apply_limit();
+        }
+        destination.index.read_ahead(&mut self.storage.log);
+        // Finding the oldest live message means visiting every backlog, which has to be worth it.
+        destination.untrimmed += served + 1;
+        if destination.untrimmed > destination.backlogs.len() {
+            destination.untrimmed = 0;
+            destination.trim(&mut self.storage);
+        }
+        self.upkeep.changed |= served > 0;
+        destination.listed = unfinished || !destination.queued.is_empty();
+        if destination.listed {
+            self.touched.push_back(number);
+        }
+        DESTINATION_BUDGET - budget + 1
+    }
+
+    fn list_unlogged(&mut self, number: u64) {
+        let Some(destination) = self.destinations.get_mut(&number) else { return };
+        for &slot in &destination.queued {
+            list_if_unlogged(
+                &mut destination.backlogs[slot],
+                self.id,
+                number,
+                &mut self.unlogged,
+                &mut self.unlogged_since,
+                self.now.mono,
+            );
+        }
+    }
+
+    /// Notes in the log what has been removed or has failed since the last time.
+    fn log_settlements(&mut self) {
+        for id in self.unlogged.drain(..) {
+            let BacklogId { destination, subscription, .. } = id;
+            let Some(owner) = self.destinations.get_mut(&destination) else { continue };
+            let Some(slot) = owner.slot(subscription) else { continue };
+            let (durable, backlog) = (0..owner.durable_until, &mut owner.backlogs[slot]);
+            backlog.listed = false;
+            let acks: Vec<_> = backlog.unlogged_acks.ranges(durable.clone()).collect();
+            backlog.unlogged_acks.remove(ALL);
+            let failed = backlog
+                .rare
+                .as_mut()
+                .map(|rare| std::mem::take(&mut rare.unlogged_failures))
+                .unwrap_or_default();
+            let counts: Vec<_> = failed
+                .ranges(durable)
+                .flat_map(|seqs| backlog.by_failures(seqs))
+                .filter(|count| count.1 > 0)
+                .collect();
+            let acks = acks.chunks(RANGES_PER_NOTE).map(|seqs| Note::Acknowledge {
+                destination,
+                subscription,
+                seqs: seqs.into(),
+            });
+            let failures = counts.chunks(RANGES_PER_NOTE).map(|counts| Note::Failures {
+                destination,
+                subscription,
+                counts: counts.into(),
+            });
+            for note in acks.chain(failures) {
+                self.acks_mark = self.storage.log.note(&note, self.now.mono);
+            }
+        }
+    }
+
+    fn note(&mut self, note: &Note) -> Mark {
+        self.storage.log.note(note, self.now.mono)
+    }
+
+    fn after(&mut self, mark: Mark, waiter: Waiter, mail: &mut Mail) {
+        match waiter {
+            Waiter::Reply(Reply::Nobody, None) => {}
+            waiter if mark <= self.storage.log.synced() => waiter.finish(mail),
+            waiter => self.waiters.push((mark, waiter)),
+        }
+    }
+
+    fn touch(&mut self, number: u64) {
+        if self
+            .destinations
+            .get_mut(&number)
+            .is_some_and(|destination| !std::mem::replace(&mut destination.listed, true))
+        {
+            self.touched.push_back(number);
+        }
+    }
+
+    /// Gives a destination and all of its backlogs a turn.
+    fn touch_all(&mut self, number: u64) {
+        let slots: Vec<_> =
+            self.destinations[&number].backlogs.iter().map(|(slot, _)| slot).collect();
+        slots.into_iter().for_each(|slot| _ = self.work_on_slot(number, slot));
+        self.touch(number);
+    }
+
+    /// A backlog, which will get a turn after whatever the caller does to it.
+    fn work_on(&mut self, id: BacklogId) -> Option<(&mut Backlog, Turn<'_>)> {
+        let slot = self.destinations.get(&id.destination)?.slot(id.subscription)?;
+        Some(self.work_on_slot(id.destination, slot))
+    }
+
+    fn work_on_slot(&mut self, number: u64, slot: usize) -> (&mut Backlog, Turn<'_>) {
+        let destination =
+            self.destinations.get_mut(&number).expect("a backlog's destination exists");
+        if !std::mem::replace(&mut destination.listed, true) {
+            self.touched.push_back(number);
+        }
+        destination.work_on(slot, &self.storage, self.now, 0)
+    }
+
+    fn consumer(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
+        let &(number, backlog, slot) = self.consumers.get(&id)?;
+        Some(&mut self.work_on_slot(number, backlog).0.consumers[slot])
+    }
+}
+
+/// The lives of destinations, subscriptions and consumers.
+impl Store {
+    /// Finds or creates a destination. A temporary one that was deleted stays deleted.
+    fn open(&mut self, place: &Arc<Place>) -> Option<&mut Destination> {
+        if !self.numbers.contains_key(&place.id) && !place.deleted.load(Ordering::Acquire) {
+            let (number, policy) =
+                (self.next_destination, self.shared.rules().config.policy(&place.address));
+            self.next_destination += 1;
+            let mut destination = Destination::new(number, place.clone(), policy);
+            if place.owner.is_none() {
+                destination.created = self
+                    .note(&Note::Declare { destination: number, name: (&place.address).into() });
+            }
+            self.adopt(Box::new(destination));
+        }
+        self.destinations.get_mut(self.numbers.get(&place.id)?).map(Box::as_mut)
+    }
+
+    /// Like [`Self::open`], except that only a subscription creates a wildcard topic.
+    fn open_for_sends(&mut self, place: &Arc<Place>) -> Option<&mut Destination> {
+        if place.pattern.is_some() && !self.numbers.contains_key(&place.id) {
+            None
+        } else {
+            self.open(place)
+        }
+    }
+
+    fn adopt(&mut self, destination: Box<Destination>) {
+        let number = destination.number;
+        self.numbers.insert(destination.place.id, number);
+        self.destinations.insert(number, destination);
+        self.touch(number);
+    }
+
+    fn delete(&mut self, place: &Arc<Place>, mail: &mut Mail) {
+        let Some(number) = self.numbers.remove(&place.id) else { return };
+        let mut destination = self.destinations.remove(&number).expect("numbered");
+        for backlog in destination.backlogs.drain() {
+            self.close(backlog, &format!("{} was deleted", place.address), mail);
+        }
+        destination.index.trim(u64::MAX, &mut self.storage);
+        self.upkeep.changed = true;
+        if place.owner.is_none() {
+            let mark = self.note(&Note::Delete { destination: number });
+            self.after(mark, Waiter::Reply(Reply::Nobody, Some(place.clone())), mail);
+        }
+    }
+
+    fn unsubscribe(&mut self, subscription: &Arc<Subscription>, mail: &mut Mail) {
+        let Some(&number) = self.numbers.get(&subscription.topic.id) else { return };
+        let topic = self.destinations.get_mut(&number).expect("numbered");
+        let Some(slot) = topic.slot(subscription.id) else { return };
+        let backlog = topic.remove_backlog(slot);
+        topic.untrimmed += 1;
+        let unused_wildcard = topic.backlogs.is_empty() && topic.place.pattern.is_some();
+        if backlog.durable {
+            self.note(&Note::Unsubscribe { destination: number, subscription: subscription.id });
+        }
+        self.close(backlog, "the subscription was removed", mail);
+        self.upkeep.changed = true;
+        if unused_wildcard {
+            self.delete(&subscription.topic, mail);
+        } else {
+            self.touch(number);
+        }
+    }
+
+    /// Tells the consumers of a backlog that has been removed.
+    fn close(&mut self, backlog: Backlog, why: &str, mail: &mut Mail) {
+        if let Some(subscription) =
+            backlog.subscription.filter(|subscription| !subscription.ended.load(Ordering::Acquire))
+        {
+            self.shared.directory().end(&subscription);
+        }
+        for (_, consumer) in backlog.consumers {
+            self.consumers.remove(&consumer.id);
+            mail.event(Event::Closed(consumer.id, Refusal::deleted(why)));
+        }
+    }
+
+    fn attach(&mut self, id: ConsumerId, Attach { place, source }: Attach, mail: &mut Mail) {
+        let now = self.now.mono;
+        let ended = matches!(&source, Source::Subscription(subscription) if subscription.ended.load(Ordering::Acquire));
+        let Some(destination) = (if ended { None } else { self.open(&place) }) else {
+            return mail.event(Event::Closed(
+                id,
+                Refusal::not_found(format!(
+                    "{} or the subscription to it was deleted",
+                    place.address
+                )),
+            ));
+        };
+        let number = destination.number;
+        let (slot, consumer) = match source {
+            Source::Queue { selector, browse } => {
+                let ready = &destination.backlogs[0].ready;
+                let candidates = match selector.as_ref().and_then(|selector| selector.key()) {
+                    Some(key) => Some(destination.lookups.candidates(key, ready, now)),
+                    None => (browse || selector.is_some()).then(|| ready.clone()),
+                };
+                (0, Consumer::new(id, selector, browse, candidates))
+            }
+            Source::Subscription(subscription) => {
+                (self.subscribe(number, subscription), Consumer::new(id, None, false, None))
+            }
+        };
+        let store = self.id;
+        let (backlog, _) = self.work_on_slot(number, slot);
+        let (mark, subscription, own_slot) =
+            (backlog.created, backlog.subscription_id(), backlog.attach(consumer));
+        self.consumers.insert(id, (number, slot, own_slot));
+        self.after(
+            mark,
+            Waiter::Event(Event::Attached(
+                id,
+                BacklogId { store, destination: number, subscription },
+            )),
+            mail,
+        );
+    }
+
+    /// Finds or creates a subscription's backlog, and returns its slot.
+    fn subscribe(&mut self, number: u64, subscription: Arc<Subscription>) -> usize {
+        let topic = &self.destinations[&number];
+        if let Some(slot) = topic.slot(subscription.id) {
+            return slot;
+        }
+        let from_seq = topic.next_seq;
+        let image = SubscriptionImage::new(subscription.id, from_seq, &subscription.terms);
+        let mut backlog = Backlog::new(Some(subscription), from_seq, image.is_some());
+        if let Some(subscription) = image {
+            backlog.created = self.note(&Note::Subscribe { destination: number, subscription });
+        }
+        self.destinations.get_mut(&number).expect("just seen").add_backlog(backlog)
+    }
+}
+
+impl Waiter {
+    fn finish(self, mail: &mut Mail) {
+        match self {
+            Self::Reply(reply, _) => mail.reply(reply, Ok(())),
+            Self::Event(event) => mail.event(event),
+        }
+    }
+}
+
+fn list_if_unlogged(
+    backlog: &mut Backlog,
+    store: StoreId,
+    destination: u64,
+    list: &mut Vec<BacklogId>,
+    since: &mut u64,
+    now: u64,
+) {
+    if !backlog.listed && backlog.has_unlogged() {
+        backlog.listed = true;
+        if list.is_empty() {
+            *since = now;
+        }
+        list.push(BacklogId { store, destination, subscription: backlog.subscription_id() });
+    }
+}

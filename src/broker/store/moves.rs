@@ -1,0 +1,105 @@
+//! Moving expired, rejected and undeliverable messages to the queues that are set for them.
+//!
+//! A move is one [`Work`]: the message leaves its backlog and arrives, with its origin and the
+//! reason as properties, in the same commit.
+
+use std::sync::Arc;
+
+use super::Store;
+use super::backlog::Exit;
+use super::destination::Destination;
+use crate::amqp::message::{Summary, Value, rewrite};
+use crate::broker::directory::Place;
+use crate::broker::mail::{BacklogId, Mail, Reply};
+use crate::broker::seqset::ALL;
+use crate::broker::work::{Sender, Work};
+use crate::config::Address;
+
+/// The address that a moved message came from.
+pub const ORIGIN_PROPERTY: &str = "JMS_postino_origin";
+/// Why it was moved: `expired`, `rejected` or `max_deliveries`.
+pub const REASON_PROPERTY: &str = "JMS_postino_reason";
+/// The durable or shared subscription that it came from, if any.
+pub const SUBSCRIPTION_PROPERTY: &str = "JMS_postino_subscription";
+
+const MOVES_UNDER_WAY_MAX: usize = 4;
+const MOVE_BYTES: usize = 256 << 10;
+
+impl Store {
+    /// Starts the next few moves.
+    pub(super) fn start_moves(&mut self, mail: &mut Mail) {
+        while self.moves_under_way < MOVES_UNDER_WAY_MAX
+            && let Some(id) = self.leaving.pop_first()
+        {
+            let id = BacklogId { store: self.id, destination: id.0, subscription: id.1 };
+            let mut work = Work::default();
+            for exit in [Exit::Expired, Exit::Rejected, Exit::Exhausted] {
+                self.gather(id, exit, &mut work);
+            }
+            if !work.is_empty() {
+                self.moves_under_way += 1;
+                work.submit(&Reply::Mover, &self.shared, mail);
+            }
+        }
+    }
+
+    fn gather(&mut self, id: BacklogId, exit: Exit, work: &mut Work) {
+        let Some(destination) = self.destinations.get(&id.destination) else { return };
+        let backlog = destination.slot(id.subscription).map(|slot| &destination.backlogs[slot]);
+        if backlog
+            .and_then(|backlog| backlog.rare.as_ref())
+            .is_none_or(|rare| rare.leaving[exit as usize].is_empty())
+        {
+            return;
+        }
+        let targets = self.shared.copies(&target(destination, exit), self.id);
+        let reason = ["expired", "rejected", "max_deliveries"][exit as usize];
+        let mut properties = vec![
+            (ORIGIN_PROPERTY, Value::from(destination.place.address.to_string())),
+            (REASON_PROPERTY, reason.into()),
+        ];
+        let key = backlog.and_then(|backlog| backlog.subscription.as_ref()?.terms.key.as_ref());
+        properties.extend(key.map(|key| (SUBSCRIPTION_PROPERTY, key.name.as_str().into())));
+
+        let Some((backlog, mut turn)) = self.work_on(id) else { return };
+        while work.bytes() < MOVE_BYTES
+            && let Some(seq) = backlog.rare().leaving[exit as usize].first_in(ALL)
+        {
+            backlog.rare().leaving[exit as usize].remove(seq..seq + 1);
+            let Some(stored) = turn.index.find(seq, turn.storage) else {
+                backlog.rare().damaged.insert(seq..seq + 1);
+                continue;
+            };
+            backlog.enlisted.insert(seq..seq + 1);
+            match &targets {
+                Ok(targets)
+                    if add_copy(
+                        work,
+                        targets,
+                        &rewrite(stored.messages.get(seq), &properties, &[]),
+                    ) =>
+                {
+                    backlog.counters.dead_lettered += u64::from(exit != Exit::Expired);
+                    work.acknowledge(id, seq..seq + 1);
+                }
+                _ => backlog.move_failed(seq..seq + 1, &mut turn),
+            }
+        }
+    }
+}
+
+/// Adds a message that is being moved to `targets`, unless it is malformed.
+pub fn add_copy(work: &mut Work, targets: &[Arc<Place>], message: &[u8]) -> bool {
+    let Ok(summary) = Summary::scan(message) else { return false };
+    targets.iter().for_each(|place| _ = work.publish(place, Sender::MOVER, message, &summary));
+    true
+}
+
+fn target(destination: &Destination, exit: Exit) -> Address {
+    let (policy, place) = (&destination.policy, &destination.place);
+    let set = if exit == Exit::Expired { policy.expiry_queue.as_ref() } else { None }
+        .or(policy.dead_letter.as_ref());
+    // A queue for each temporary destination would outlive them all.
+    let name = if place.owner.is_some() { "temporary" } else { &place.address.name };
+    set.cloned().unwrap_or_else(|| Address::queue(format!("DLQ.{name}")))
+}

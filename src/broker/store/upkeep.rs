@@ -1,0 +1,374 @@
+//! Giving space back: checkpoints, compaction, and spilling messages from memory into the log.
+//!
+//! Nothing is counted per segment as messages are consumed. A checkpoint sweeps every index, and
+//! once it is synced, the segments that it does not refer to are free. Where few live messages pin
+//! a segment they are copied forward, and the next checkpoint refers to the copies.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Store;
+use super::destination::Destination;
+use super::index::{Run, Storage};
+use super::lookup;
+use super::notes::{BacklogImage, DestinationImage, Image, SubscriptionImage};
+use crate::broker::seqset::ALL;
+use crate::log::{Bundle, Head, Mark, Position, Purpose, Room, SegmentId};
+
+/// Under load the log grows by this many times a checkpoint's size before the next is taken.
+const LOG_BYTES_PER_CHECKPOINT_BYTE: u64 = 64;
+/// With very long segments, this much log brings a checkpoint on before the segment is full.
+const REPLAY_BYTES: u64 = 128 << 20;
+const CHECKPOINT_PAUSE_MS: u64 = 1000;
+/// The pause when segments are waiting to be freed, or memory to be swept.
+const URGENT_PAUSE_MS: u64 = 20;
+/// Copies that may be unsynced at once. It bounds what compaction adds to a producer's wait.
+const COPY_BYTES_UNDER_WAY: u64 = 1 << 20;
+/// Segments this close to the head are taken to be in memory, as written.
+const WARM_SEGMENTS: SegmentId = 2;
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// Whether messages have gone, or been copied, since the last checkpoint.
+    pub changed: bool,
+    /// Whether copies wait for a checkpoint to make them count.
+    copied: bool,
+    taken_at: u64,
+    taken_after_bytes: u64,
+    taken_in_segment: SegmentId,
+    size: u64,
+    /// A checkpoint that waits for what it describes to be synced, and the segments that it frees.
+    unwritten: Option<(Mark, Vec<u8>, Vec<SegmentId>)>,
+    /// Runs to copy into the log, by destination and first sequence number.
+    to_copy: VecDeque<(u64, u64)>,
+    copying_bytes: u64,
+    swept_at: u64,
+}
+
+impl Store {
+    /// Does what is due, and returns when something next is.
+    pub(super) fn keep_up(&mut self) -> Option<u64> {
+        let (now, budget) = (self.now.mono, self.memory_budget());
+        let mut wake_at = None;
+        let mut is_due = |at: u64| {
+            if now < at {
+                wake_at = Some(wake_at.map_or(at, |other: u64| other.min(at)));
+            }
+            now >= at
+        };
+        if self.storage.memory_bytes() > budget / 2
+            && self.is_done_copying()
+            && is_due(self.upkeep.swept_at + self.urgent_pause())
+        {
+            self.plan_spill(budget / 4);
+        }
+        self.copy_some();
+        if std::mem::replace(&mut self.spilling, self.storage.memory_bytes() > budget)
+            != self.spilling
+        {
+            self.shared.spilling.fetch_add(if self.spilling { 1 } else { u64::MAX }, Relaxed);
+        }
+        if self.checkpoint_due().is_some_and(is_due) {
+            self.take_checkpoint();
+        }
+        let log = &mut self.storage.log;
+        if let Some((_, contents, unneeded)) =
+            self.upkeep.unwritten.take_if(|(mark, ..)| *mark <= log.synced())
+        {
+            log.checkpoint(contents, unneeded);
+        }
+        wake_at
+    }
+
+    /// This store's share of the half of the memory limit that non-persistent messages may take.
+    fn memory_budget(&self) -> u64 {
+        self.shared.options.memory_limit / 2 / self.shared.options.cores as u64
+    }
+
+    fn urgent_pause(&self) -> u64 {
+        URGENT_PAUSE_MS + self.upkeep.size / 10_000
+    }
+
+    fn is_done_copying(&self) -> bool {
+        self.upkeep.to_copy.is_empty() && self.upkeep.copying_bytes == 0
+    }
+
+    fn checkpoint_due(&self) -> Option<u64> {
+        let (upkeep, log) = (&self.upkeep, &self.storage.log);
+        if upkeep.unwritten.is_some() || log.is_checkpointing() {
+            return None;
+        }
+        let segment = self.commits.resume(log).from.segment;
+        let rolled = segment != upkeep.taken_in_segment;
+        let grown = log.appended_bytes() - upkeep.taken_after_bytes;
+        let may_free = (rolled || upkeep.changed)
+            && log.segments().next().is_some_and(|(oldest, _)| oldest < segment);
+        if (rolled && may_free || grown > REPLAY_BYTES)
+            && grown >= upkeep.size * LOG_BYTES_PER_CHECKPOINT_BYTE
+        {
+            Some(0)
+        } else if may_free && (log.shortage().is_some() || upkeep.copied && self.is_done_copying())
+        {
+            Some(upkeep.taken_at + self.urgent_pause())
+        } else {
+            may_free.then_some(upkeep.taken_at + CHECKPOINT_PAUSE_MS + upkeep.size / 2000)
+        }
+    }
+
+    /// Takes a checkpoint now, unless one is under way.
+    pub fn take_checkpoint(&mut self) {
+        if self.upkeep.unwritten.is_some() || self.storage.log.is_checkpointing() {
+            return;
+        }
+        let resume = self.commits.resume(&self.storage.log);
+        let live_bytes = self.sweep(resume.from.segment);
+        let mut destinations: Vec<_> =
+            self.destinations.values().filter_map(|destination| image(destination)).collect();
+        destinations.sort_unstable_by_key(|image| image.number);
+        let tickets = self.commits.tickets.iter().cloned().collect();
+        let image =
+            Image { resume, next_destination: self.next_destination, tickets, destinations };
+        let contents = postcard::to_stdvec(&image).expect("an image is plain data");
+
+        let log = &self.storage.log;
+        let sealed = log.segments().filter(|(id, _)| *id < resume.from.segment);
+        let (pinned, unneeded): (Vec<_>, Vec<_>) =
+            sealed.partition(|(id, _)| live_bytes.contains_key(id));
+        let pinned = pinned
+            .iter()
+            .map(|(id, segment)| (*id, live_bytes[id], segment.bytes.len() as u64))
+            .collect();
+        let upkeep = &mut self.upkeep;
+        (upkeep.changed, upkeep.copied, upkeep.size) = (false, false, contents.len() as u64);
+        (upkeep.taken_at, upkeep.taken_after_bytes, upkeep.taken_in_segment) =
+            (self.now.mono, log.appended_bytes(), resume.from.segment);
+        upkeep.unwritten =
+            Some((log.placed(), contents, unneeded.iter().map(|(id, _)| *id).collect()));
+        if self.is_done_copying() {
+            self.plan_compaction(pinned);
+        }
+    }
+
+    /// Drops all that refers only to consumed messages. Returns about how many live bytes each segment has.
+    fn sweep(&mut self, head: SegmentId) -> BTreeMap<SegmentId, u64> {
+        let mut live_bytes = BTreeMap::new();
+        let mut lookup_entries = 0;
+        for destination in self.destinations.values_mut() {
+            lookup_entries += destination.lookups.sweep(self.now.mono);
+            sweep(destination, &mut self.storage, |run, live| {
+                run.verified &= run.in_memory() || run.last.segment + WARM_SEGMENTS >= head;
+                *live_bytes.entry(run.last.segment).or_default() +=
+                    u64::from(run.bytes) * live / u64::from(run.stored);
+            });
+        }
+        self.lookup_room =
+            (self.memory_budget() / 4 / lookup::ENTRY_BYTES).saturating_sub(lookup_entries);
+        self.upkeep.swept_at = self.now.mono;
+        live_bytes
+    }
+
+    /// Picks the emptiest of the `pinned` segments, each given with its live bytes and its length.
+    fn plan_compaction(&mut self, mut pinned: Vec<(SegmentId, u64, u64)>) {
+        let segment_bytes = self.storage.log.segment_bytes();
+        let (live, mut held) =
+            pinned.iter().fold((0, 0), |sum, segment| (sum.0 + segment.1, sum.1 + segment.2));
+        pinned.sort_unstable_by_key(|&(id, live, length)| (live * 1024 / length.max(1), id));
+        let (mut victims, mut to_copy) = (Vec::new(), 0);
+        for (id, bytes, length) in pinned {
+            if held <= live + live / 2 + segment_bytes * 2
+                || bytes * 5 > length * 3
+                || to_copy > segment_bytes * 2
+            {
+                break;
+            }
+            (held, to_copy) = (held - (length - bytes), to_copy + bytes);
+            victims.push(id);
+        }
+        if !victims.is_empty() {
+            victims.sort_unstable();
+            self.plan_copies(|run| victims.binary_search(&run.last.segment).is_ok());
+        }
+    }
+
+    /// Frees consumed records in memory, and has live ones moved to the log until `keep_bytes` remain.
+    fn plan_spill(&mut self, keep_bytes: u64) {
+        self.sweep(0);
+        let mut excess = self.storage.memory_bytes().saturating_sub(keep_bytes);
+        self.plan_copies(|run| {
+            let chosen = run.in_memory() && excess > 0;
+            excess = excess.saturating_sub(if chosen { run.bytes.into() } else { 0 });
+            chosen
+        });
+    }
+
+    fn plan_copies(&mut self, mut chosen: impl FnMut(&Run) -> bool) {
+        // The deepest first, as the likeliest to lie unread; and in an order that does not depend on hashing.
+        let mut destinations: Vec<_> = self
+            .destinations
+            .values()
+            .filter(|destination| !destination.index.runs.is_empty())
+            .collect();
+        destinations.sort_unstable_by_key(|destination| {
+            (std::cmp::Reverse(destination.index.runs.len()), destination.number)
+        });
+        for destination in destinations {
+            let runs = destination.index.runs.iter().filter(|run| chosen(run));
+            self.upkeep.to_copy.extend(runs.map(|run| (destination.number, run.first)));
+        }
+    }
+
+    fn copy_some(&mut self) {
+        while self.upkeep.copying_bytes < COPY_BYTES_UNDER_WAY
+            && let Some(&(number, first)) = self.upkeep.to_copy.front()
+        {
+            if let Some(destination) = self.destinations.get(&number)
+                && let Some(run) = destination.index.locate(first).map(|at| destination.index.runs[at])
+                // A damaged run stays where it is, and keeps its segment.
+                && self.storage.verify(&run)
+            {
+                let copies = live_copies(destination, run, &self.storage);
+                let bytes = copies.iter().map(|(_, bundle, _)| bundle.record_bytes()).sum();
+                match if bytes == 0 {
+                    Room::Ready
+                } else {
+                    self.storage.log.room(bytes, Purpose::Messages, self.now.mono)
+                } {
+                    Room::Ready => self.append_copies(number, run, copies),
+                    Room::Soon => return,
+                    Room::Full(_) => return self.upkeep.to_copy.clear(),
+                }
+            }
+            self.upkeep.to_copy.pop_front();
+        }
+    }
+
+    fn append_copies(&mut self, number: u64, old: Run, copies: Vec<(Head, Bundle, u16)>) {
+        let log = &mut self.storage.log;
+        let mut run = Run {
+            stored: 0,
+            records: 0,
+            bytes: 0,
+            last: Position::default(),
+            verified: true,
+            ..old
+        };
+        let resume = log.resume();
+        for (head, bundle, live) in copies {
+            let (at, record) =
+                log.append(bundle.finish(&Head { copy: true, previous: run.last.offset, ..head }));
+            (run.stored, run.records, run.bytes, run.last) =
+                (run.stored + live, run.records + 1, run.bytes + record.len() as u32, at);
+        }
+        if run.records > 0 {
+            self.upkeep.copying_bytes += u64::from(run.bytes);
+            self.commits.relocate(log.placed(), resume, number, run);
+        }
+    }
+
+    /// Points the index at a copy that is synced.
+    pub(super) fn relocated(&mut self, number: u64, run: Run) {
+        self.upkeep.copying_bytes -= u64::from(run.bytes);
+        if let Some(destination) = self.destinations.get_mut(&number)
+            && let Some(at) = destination.index.locate(run.first)
+        {
+            let old = std::mem::replace(&mut destination.index.runs[at], run);
+            self.storage.free(&old);
+            self.upkeep.copied |= !old.in_memory();
+            self.upkeep.changed |= !old.in_memory();
+        }
+    }
+}
+
+/// Drops a destination's dead runs, timers and keys, and shows `visit` each other run with its live messages.
+fn sweep(
+    destination: &mut Destination,
+    storage: &mut Storage,
+    mut visit: impl FnMut(&mut Run, u64),
+) {
+    if destination.index.runs.is_empty()
+        && destination.next_timer().is_none()
+        && destination.keys.is_none()
+    {
+        return destination.index.runs.shrink_to(4);
+    }
+    let live = destination.live(ALL);
+    let runs = &mut destination.index.runs;
+    runs.retain_mut(|run| {
+        let count = live.count(run.seqs());
+        if count > 0 {
+            visit(run, count)
+        } else {
+            storage.free(run)
+        }
+        count > 0
+    });
+    runs.shrink_to(runs.len() * 2);
+    destination.delays.retain(|seqs| live.first_in(seqs).is_some());
+    destination.expiries.retain(|seqs| live.first_in(seqs).is_some());
+    if let Some(keys) = &mut destination.keys {
+        keys.last_values.retain(|_, seq| live.contains(*seq));
+    }
+}
+
+/// A run's records with only their live messages, and how many those are. A consumed message
+/// between two live ones is left as an empty entry, which keeps the numbering.
+fn live_copies(destination: &Destination, run: Run, storage: &Storage) -> Vec<(Head, Bundle, u16)> {
+    let live = destination.live(run.seqs());
+    let mut copies = Vec::new();
+    for messages in storage.records(run).map(|(stored, _)| stored.messages) {
+        let Some(kept) = live.ranges(messages.seqs()).reduce(|first, last| first.start..last.end)
+        else {
+            continue;
+        };
+        let mut bundle = Bundle::with_capacity(messages.size(&kept) as usize);
+        for seq in kept.clone() {
+            bundle.push(
+                &[],
+                if live.contains(seq) { messages.get(seq) } else { &[] },
+                messages.traits(seq),
+            );
+        }
+        copies.push((
+            Head { first_seq: kept.start, ..messages.head() },
+            bundle,
+            live.count(kept) as u16,
+        ));
+    }
+    copies.reverse();
+    copies
+}
+
+/// `None` for a temporary destination.
+fn image(destination: &Destination) -> Option<DestinationImage> {
+    let backlogs =
+        destination.backlogs.iter().filter(|(_, backlog)| backlog.durable).map(|(_, backlog)| {
+            BacklogImage {
+                subscription: backlog
+                    .subscription
+                    .as_ref()
+                    .and_then(|sub| SubscriptionImage::new(sub.id, backlog.from_seq, &sub.terms)),
+                live: backlog.live.clone(),
+                bytes: backlog.bytes,
+                failures: backlog
+                    .failures
+                    .iter()
+                    .map(|(seqs, &count)| (seqs.clone(), count))
+                    .collect(),
+            }
+        });
+    let keys = destination.keys.iter();
+    destination.place.owner.is_none().then(|| DestinationImage {
+        number: destination.number,
+        name: (&destination.place.address).into(),
+        paused: destination.paused,
+        next_seq: destination.next_seq,
+        runs: destination.index.runs.iter().filter(|run| run.durable).copied().collect(),
+        backlogs: backlogs.collect(),
+        delays: destination.delays.clone(),
+        expiries: destination.expiries.clone(),
+        recent_ids: keys.clone().flat_map(|keys| keys.recent_ids.iter().copied()).collect(),
+        last_values: keys
+            .flat_map(|keys| keys.last_values.iter().map(|(&key, &seq)| (key, seq)))
+            .collect(),
+    })
+}

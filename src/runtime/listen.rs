@@ -1,0 +1,148 @@
+//! Listening, and giving each new client to the core that has the fewest.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+
+use super::Broker;
+use super::core::Inbound;
+use super::socket::Arrival;
+use crate::broker::Peer;
+
+/// The listener of a killed broker can outlive it for a moment.
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
+/// Descriptors that clients cannot take: for the logs, the cores and the admin port.
+const RESERVED_DESCRIPTORS: usize = 48;
+const RESERVED_DESCRIPTORS_PER_LOG: usize = 12;
+
+/// Binds without `SO_REUSEPORT`, so that a second broker cannot share the port unnoticed.
+pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    let started = Instant::now();
+    while let Err(error) = socket.bind(&address.into()) {
+        if error.kind() != io::ErrorKind::AddrInUse || started.elapsed() > BIND_PATIENCE {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    socket.listen(4096)?;
+    Ok(socket.into())
+}
+
+/// How many connections each core has, and how many there may be in all.
+pub(super) struct Seats {
+    taken: Vec<Arc<AtomicUsize>>,
+    limit: usize,
+}
+
+/// One connection's place in that count.
+pub struct Seat {
+    pub core: usize,
+    taken: Arc<AtomicUsize>,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.taken.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Seats {
+    /// Raises the process's limit on descriptors as far as it may.
+    pub fn new(cores: usize, logs: usize) -> Self {
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        let _ = setrlimit(Resource::Nofile, files);
+        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+        let limit =
+            files.saturating_sub(RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_LOG * logs);
+        Self { taken: (0..cores).map(|_| Arc::default()).collect(), limit }
+    }
+
+    fn take(&self) -> Option<Seat> {
+        if self.taken.iter().map(|taken| taken.load(Relaxed)).sum::<usize>() >= self.limit {
+            return None;
+        }
+        let (core, taken) =
+            self.taken.iter().enumerate().min_by_key(|(_, taken)| taken.load(Relaxed))?;
+        taken.fetch_add(1, Relaxed);
+        Some(Seat { core, taken: taken.clone() })
+    }
+}
+
+impl Broker {
+    /// Waits for the next client that there is a descriptor to spare for.
+    pub async fn accept(
+        &self,
+        listener: &tokio::net::TcpListener,
+    ) -> (tokio::net::TcpStream, SocketAddr, Seat) {
+        let mut warned = false;
+        loop {
+            let problem = match listener.accept().await {
+                Ok((socket, address)) => match self.seats.take() {
+                    Some(seat) => {
+                        // These fail only on a socket that is already broken, which its first read shows.
+                        let _ = socket.set_nodelay(true);
+                        let _ = SockRef::from(&socket).set_tcp_keepalive(
+                            &TcpKeepalive::new().with_time(Duration::from_secs(60)),
+                        );
+                        return (socket, address, seat);
+                    }
+                    None => format!(
+                        "there are {}, as many as the limit on open files allows",
+                        self.seats.limit
+                    ),
+                },
+                Err(error) => {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                    error.to_string()
+                }
+            };
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("refusing new connections: {problem}");
+            }
+        }
+    }
+
+    /// Serves plain AMQP on `listener` until dropped.
+    pub async fn listen(
+        &self,
+        listener: std::net::TcpListener,
+    ) -> io::Result<std::convert::Infallible> {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (socket, address, seat) = self.accept(&listener).await;
+            self.admit(Arrival {
+                socket: socket.into_std()?,
+                peer: Peer { address: Some(address), ..Peer::default() },
+                seat,
+            });
+        }
+    }
+
+    pub fn admit(&self, arrival: Arrival) {
+        self.post(arrival.seat.core, Inbound::Arrival(Box::new(arrival)));
+    }
+
+    /// A connection for a part of the broker itself. It speaks AMQP, and is allowed everything.
+    pub fn connect(&self) -> io::Result<std::os::unix::net::UnixStream> {
+        let seat = self
+            .seats
+            .take()
+            .ok_or_else(|| io::Error::other("the broker has its limit of connections"))?;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        // The drivers only read, write and shut down, which any stream socket can.
+        self.admit(Arrival {
+            socket: std::os::fd::OwnedFd::from(ours).into(),
+            peer: Peer::default(),
+            seat,
+        });
+        Ok(theirs)
+    }
+}
