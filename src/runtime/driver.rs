@@ -41,7 +41,7 @@ pub trait Driver: 'static {
 }
 
 /// Takes `sent` bytes off the front of `slices`.
-fn advance(slices: &mut Vec<Bytes>, mut sent: usize) {
+pub(super) fn advance(slices: &mut Vec<Bytes>, mut sent: usize) {
     let whole = slices
         .iter()
         .take_while(|slice| sent.checked_sub(slice.len()).map(|left| sent = left).is_some())

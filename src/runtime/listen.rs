@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::Broker;
 use super::core::Inbound;
 use super::socket::Arrival;
+use super::{Broker, Tls};
 use crate::broker::Peer;
 
 /// The listener of a killed broker can outlive it for a moment.
@@ -121,7 +121,33 @@ impl Broker {
             self.admit(Arrival {
                 socket: socket.into_std()?,
                 peer: Peer { address: Some(address), ..Peer::default() },
+                tls: None,
                 seat,
+            });
+        }
+    }
+
+    /// Serves AMQP over TLS on `listener` until dropped.
+    pub async fn listen_tls(
+        self: &Arc<Self>,
+        listener: std::net::TcpListener,
+        tls: &Arc<Tls>,
+    ) -> io::Result<std::convert::Infallible> {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (socket, address, seat) = self.accept(&listener).await;
+            let (broker, tls) = (self.clone(), tls.clone());
+            tokio::spawn(async move {
+                let arrival = tls.accept(socket, address).await.and_then(|(socket, peer, tls)| {
+                    let tls = Some(Box::new(tls.into()));
+                    Ok(Arrival { socket: socket.into_std()?, peer, tls, seat })
+                });
+                match arrival {
+                    Ok(arrival) => broker.admit(arrival),
+                    // As a load balancer's probe does.
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                    Err(error) => tracing::info!(peer = %address, "TLS handshake failed: {error}"),
+                }
             });
         }
     }
@@ -141,6 +167,7 @@ impl Broker {
         self.admit(Arrival {
             socket: std::os::fd::OwnedFd::from(ours).into(),
             peer: Peer::default(),
+            tls: None,
             seat,
         });
         Ok(theirs)

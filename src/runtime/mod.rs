@@ -8,6 +8,7 @@ mod driver;
 mod listen;
 mod socket;
 mod sync_times;
+mod tls;
 
 use std::io;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use self::driver::{Driver, Epoll, Uring};
 use self::listen::Seats;
 pub use self::listen::bind;
 pub use self::sync_times::SyncTimes;
+pub use self::tls::{Credentials, Session, Tls, TlsError};
 use crate::auth::Authenticator;
 use crate::broker::mail::Letter;
 use crate::broker::{self, Login, Now, Options, Rules, Shard, Shared};
@@ -35,6 +37,8 @@ const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(10);
 pub enum StartError {
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error("io_uring is not available ({0}); pass --io epoll or --io auto")]
     Uring(io::Error),
     #[error("cannot start a core's thread: {0}")]
@@ -48,6 +52,8 @@ pub struct Broker {
     /// `io_uring` or `epoll`.
     pub io: &'static str,
     pub authenticator: Authenticator,
+    /// Present if the broker started with a `[tls]` table.
+    pub tls: Option<Arc<Tls>>,
     /// By store.
     pub sync_times: Vec<SyncTimes>,
     inboxes: Vec<mpsc::UnboundedSender<Inbound>>,
@@ -67,6 +73,7 @@ impl Broker {
         rules: Rules,
         pool: Handle,
     ) -> Result<Arc<Self>, StartError> {
+        let tls = settings.tls.as_ref().map(Credentials::load).transpose()?.map(Tls::new);
         let probe = || {
             std::thread::spawn(Uring::probe)
                 .join()
@@ -106,6 +113,7 @@ impl Broker {
             data_dir,
             io: if uring { "io_uring" } else { "epoll" },
             authenticator: Authenticator::new(),
+            tls,
             seats: Seats::new(inboxes.len(), disks.len()),
             sync_times: disks.iter().map(|_| SyncTimes::default()).collect(),
             inboxes,

@@ -1,13 +1,17 @@
 //! The two tasks that carry one connection's bytes between its socket and the shard.
 
+use std::cell::RefCell;
+use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use tokio::sync::Notify;
 
 use super::core::Core;
 use super::driver::Driver;
 use super::listen::Seat;
+use super::tls::Session;
 use crate::broker::{ConnectionId, Peer};
 
 /// A pending read owns its buffer, so that starts small and follows the traffic.
@@ -18,21 +22,43 @@ const READ_BYTES_MAX: usize = 512 << 10;
 pub struct Arrival {
     pub socket: TcpStream,
     pub peer: Peer,
+    pub tls: Option<Box<RefCell<Session>>>,
     pub seat: Seat,
 }
 
 pub(super) struct Socket<D: Driver> {
     pub io: D::Socket,
+    tls: Option<Box<RefCell<Session>>>,
     pub may_read: Notify,
     pub may_write: Notify,
 }
 
-pub(super) async fn serve<D: Driver>(core: Rc<Core<D>>, Arrival { socket, peer, seat }: Arrival) {
+impl<D: Driver> Socket<D> {
+    /// Sends all of `slices`, and returns the emptied vector.
+    async fn send(&self, mut slices: Vec<Bytes>) -> io::Result<Vec<Bytes>> {
+        let Some(session) = &self.tls else { return D::send(&self.io, slices).await };
+        loop {
+            let records = session.borrow_mut().seal(&mut slices)?;
+            if records.is_empty() {
+                // A session that is closed takes nothing more.
+                return slices.is_empty().then_some(slices).ok_or(io::ErrorKind::WriteZero.into());
+            }
+            D::send(&self.io, vec![records]).await?;
+            if slices.is_empty() {
+                return Ok(slices);
+            }
+        }
+    }
+}
+
+pub(super) async fn serve<D: Driver>(core: Rc<Core<D>>, arrival: Arrival) {
+    let Arrival { socket, peer, tls, seat } = arrival;
     let io = match D::adopt(socket) {
         Ok(io) => io,
         Err(error) => return tracing::warn!("cannot serve a connection: {error}"),
     };
-    let socket = Rc::new(Socket::<D> { io, may_read: Notify::new(), may_write: Notify::new() });
+    let socket =
+        Rc::new(Socket::<D> { io, tls, may_read: Notify::new(), may_write: Notify::new() });
     let id = core.with_shard(|shard| shard.connect(peer));
     core.sockets.borrow_mut().insert(id, socket.clone());
     let reader = tokio::task::spawn_local(read(core.clone(), id, socket.clone()));
@@ -47,15 +73,14 @@ pub(super) async fn serve<D: Driver>(core: Rc<Core<D>>, Arrival { socket, peer, 
 
 async fn read<D: Driver>(core: Rc<Core<D>>, id: ConnectionId, socket: Rc<Socket<D>>) {
     let mut buffer = Vec::with_capacity(READ_BYTES_MIN);
-    loop {
+    // The client's first bytes may have come with the end of its TLS handshake.
+    let mut is_open = socket.tls.is_none() || deliver(&core, id, &socket, &[]);
+    while is_open {
         while !core.shard.borrow().wants_input(id) {
             socket.may_read.notified().await;
         }
         buffer = D::read(&socket.io, buffer).await.unwrap_or_default();
-        if buffer.is_empty() {
-            return core.with_shard(|shard| shard.end_of_input(id));
-        }
-        core.with_shard(|shard| shard.receive(id, &buffer));
+        is_open = !buffer.is_empty() && deliver(&core, id, &socket, &buffer);
         let (read, size) = (buffer.len(), buffer.capacity());
         if read == size && size < READ_BYTES_MAX || read < size / 16 && size > READ_BYTES_MIN {
             buffer = Vec::with_capacity(
@@ -64,6 +89,27 @@ async fn read<D: Driver>(core: Rc<Core<D>>, id: ConnectionId, socket: Rc<Socket<
         }
         D::after_read().await;
     }
+    core.with_shard(|shard| shard.end_of_input(id));
+}
+
+/// Gives the shard what was read. Returns whether the peer may send more.
+fn deliver<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>, bytes: &[u8]) -> bool {
+    let Some(session) = &socket.tls else {
+        core.with_shard(|shard| shard.receive(id, bytes));
+        return true;
+    };
+    let (mut session, mut plain) = (session.borrow_mut(), Vec::new());
+    let opened = session.open(bytes, &mut plain);
+    if !plain.is_empty() {
+        core.with_shard(|shard| shard.receive(id, &plain));
+    }
+    if session.has_output() {
+        socket.may_write.notify_one();
+    }
+    opened.unwrap_or_else(|error| {
+        tracing::info!(connection = id.0, "closed: TLS failed: {error}");
+        false
+    })
 }
 
 /// Ends when the connection is finished or the socket is broken.
@@ -73,10 +119,14 @@ async fn write<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>) 
         if core.shard.borrow_mut().take_output(id, &mut slices) {
             core.wake.notify_one();
         }
-        if !slices.is_empty() {
-            let Ok(emptied) = D::send(&socket.io, slices).await else { return };
+        if !slices.is_empty() || socket.tls.as_ref().is_some_and(|tls| tls.borrow().has_output()) {
+            let Ok(emptied) = socket.send(slices).await else { return };
             slices = emptied;
         } else if core.shard.borrow().is_finished(id) {
+            if let Some(session) = &socket.tls {
+                session.borrow_mut().close();
+                let _ = socket.send(slices).await;
+            }
             return;
         } else {
             slices.shrink_to(16);
