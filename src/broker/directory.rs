@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
+use blake2::{Blake2s256, Digest};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
@@ -209,8 +210,10 @@ impl Directory {
         store: StoreId,
     ) -> Result<Arc<Place>, Refusal> {
         self.check_count()?;
-        let token =
-            xxhash_rust::xxh3::xxh3_128_with_seed(&self.next_place.to_le_bytes(), self.secret);
+        // Knowing the name is what allows a send, so it must not be guessable from earlier ones.
+        let digest =
+            Blake2s256::digest([self.secret, self.next_place].map(u64::to_le_bytes).as_flattened());
+        let token = u128::from_le_bytes(digest[..16].try_into().expect("the digest has 32 bytes"));
         Ok(self.add(
             Address::new(kind, format!("{TEMPORARY_PREFIX}{token:032x}")),
             store,

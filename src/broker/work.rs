@@ -24,7 +24,7 @@ use crate::log::{Bundle, Traits};
 pub struct Sender {
     /// `None` if the broker did.
     pub connection: Option<ConnectionId>,
-    /// A hash of the client ID.
+    /// A hash of the client ID. For a moved message: the one subscription that is to get it, or 0.
     pub client: u64,
     /// Whether the message comes from another destination of this broker.
     pub moved: bool,

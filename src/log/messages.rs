@@ -108,7 +108,7 @@ pub struct Head {
     pub first_seq: u64,
     /// Arrival, in Unix milliseconds.
     pub time: u64,
-    /// A hash of the sender's client ID, for `noLocal`.
+    /// A hash of the sender's client ID, for `noLocal`. If `moved`: the one subscription that is to get them, or 0.
     pub origin: u64,
     /// The offset of the destination's record before this one in the segment, or 0.
     pub previous: u32,

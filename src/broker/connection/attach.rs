@@ -164,6 +164,14 @@ impl Connection {
             return Err(Refusal::invalid("a temporary topic cannot have a durable subscription"));
         } else {
             let terms = self.terms(&attach.name, source, selector);
+            // One made before there were users has no owner, so its topic's permissions guard it.
+            let old = terms
+                .key
+                .as_ref()
+                .and_then(|key| context.shared.directory().subscription(key, None).ok());
+            old.map_or(Ok(()), |old| {
+                login::check(self.user.as_deref(), Right::Receive, &old.topic.address)
+            })?;
             let (joined, replaced) = context.shared.directory().subscribe(place.clone(), terms)?;
             if let Some(old) = replaced {
                 self.command(old.topic.store, context, |reply| Command::Unsubscribe(old, reply));

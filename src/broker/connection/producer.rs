@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::attach::address_of;
 use super::path::{Blocking, Path};
 use super::{Connection, Context, Link, LinkRole};
-use crate::amqp::message::{JMS_DESTINATION, Summary, View};
+use crate::amqp::message::{Field, JMS_DESTINATION, Summary, View};
 use crate::amqp::{DeliveryState, LinkId, Outcome, Role, SessionId, TxnId, condition};
 use crate::broker::Refusal;
 use crate::broker::work::{Sender, Work};
@@ -116,12 +116,10 @@ impl Producer {
             Refusal::new(condition::DECODE_ERROR, format!("the message is malformed: {error}"))
         })?;
         if let Some(user) = user
-            && View::new(&message[summary.properties.clone()])
-                .user_id()
-                .is_some_and(|id| !id.is_empty() && id != user.name.as_bytes())
+            && names_another(&user.name, message, &summary)
         {
             return Err(Refusal::unauthorized(format!(
-                "the message's user-id is not {:?}, who is logged in",
+                "the message's user-id or JMSXUserID is not {:?}, who is logged in",
                 user.name
             )));
         }
@@ -138,6 +136,19 @@ impl Producer {
         }
         Ok(())
     }
+}
+
+/// Qpid JMS reads JMSXUserID from an application property of that name if there is no user-id.
+fn names_another(user: &str, message: &[u8], summary: &Summary) -> bool {
+    let other = |name: &[u8]| !name.is_empty() && name != user.as_bytes();
+    let view = View::new(&message[summary.properties.clone()]);
+    let in_field = view.user_id().map_or_else(|| view.field(Field::UserId).is_some(), other);
+    let mut properties =
+        View::new(&message[summary.application_properties.clone()]).raw_properties();
+    in_field
+        || properties.any(|(name, value)| {
+            name == b"JMSXUserID" && !value.is_null() && value.text_bytes().is_none_or(other)
+        })
 }
 
 /// The path to the destination that a message names.

@@ -90,8 +90,20 @@ pub struct Counters {
     pub redelivered: u64,
     pub expired: u64,
     pub dead_lettered: u64,
-    /// By the `drop_oldest` policy, or for a newer value of the same key.
+    /// By the `drop_oldest` policy, for a newer value of the same key, or as a temporary destination's dead letters.
     pub dropped: u64,
+}
+
+impl std::ops::AddAssign for Counters {
+    fn add_assign(&mut self, other: Self) {
+        self.enqueued += other.enqueued;
+        self.delivered += other.delivered;
+        self.acknowledged += other.acknowledged;
+        self.redelivered += other.redelivered;
+        self.expired += other.expired;
+        self.dead_lettered += other.dead_lettered;
+        self.dropped += other.dropped;
+    }
 }
 
 impl Backlog {

@@ -229,6 +229,7 @@ impl Destination {
         sender: Option<ConnectionId>,
     ) {
         let (priority, origin) = (messages.traits(seqs.start).priority(), messages.head().origin);
+        let only = Some(origin).filter(|&id| messages.head().moved && id != 0);
         let mut add = |slot: usize, seqs: Range<u64>| {
             let backlog = &mut self.backlogs[slot];
             let local =
@@ -239,7 +240,10 @@ impl Destination {
                         NoLocal::Client(client) => origin == client,
                     }
                 });
-            if local || seqs.start < backlog.from_seq {
+            if local
+                || seqs.start < backlog.from_seq
+                || only.is_some_and(|id| id != backlog.subscription_id())
+            {
                 return false;
             }
             backlog.add(priority, seqs.clone(), messages.size(&seqs));

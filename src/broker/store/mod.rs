@@ -24,12 +24,12 @@ use std::sync::atomic::Ordering;
 
 use hashbrown::HashMap;
 
-use self::backlog::Backlog;
+use self::backlog::{Backlog, Counters};
 use self::commit::Commits;
 use self::destination::Destination;
 use self::dispatch::{Consumer, Turn};
 use self::index::Storage;
-pub use self::moves::{ORIGIN_PROPERTY, REASON_PROPERTY, SUBSCRIPTION_PROPERTY};
+pub use self::moves::{CLIENT_PROPERTY, ORIGIN_PROPERTY, REASON_PROPERTY, SUBSCRIPTION_PROPERTY};
 use self::notes::{Note, SubscriptionImage};
 pub use self::replay::open;
 use self::upkeep::Upkeep;
@@ -83,6 +83,8 @@ pub struct Store {
     /// How many more entries the queues' lookups may take.
     lookup_room: u64,
     busy_at: u64,
+    /// What the backlogs that are gone had counted.
+    retired: Counters,
 }
 
 enum Waiter {
@@ -117,6 +119,7 @@ impl Store {
             spilling: false,
             lookup_room,
             busy_at: now.mono,
+            retired: Counters::default(),
         }
     }
 
@@ -537,6 +540,7 @@ impl Store {
 
     /// Tells the consumers of a backlog that has been removed.
     fn close(&mut self, backlog: Backlog, why: &str, mail: &mut Mail) {
+        self.retired += backlog.counters;
         if let Some(subscription) =
             backlog.subscription.filter(|subscription| !subscription.ended.load(Ordering::Acquire))
         {

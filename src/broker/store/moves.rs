@@ -22,6 +22,9 @@ pub const REASON_PROPERTY: &str = "JMS_postino_reason";
 /// The durable or shared subscription that it came from, if any.
 pub const SUBSCRIPTION_PROPERTY: &str = "JMS_postino_subscription";
 
+/// The client ID of that subscription, if it has one.
+pub const CLIENT_PROPERTY: &str = "JMS_postino_client_id";
+
 const MOVES_UNDER_WAY_MAX: usize = 4;
 const MOVE_BYTES: usize = 256 << 10;
 
@@ -52,7 +55,7 @@ impl Store {
         {
             return;
         }
-        let targets = self.shared.copies(&target(destination, exit), self.id);
+        let targets = target(destination, exit).map(|target| self.shared.copies(&target, self.id));
         let reason = ["expired", "rejected", "max_deliveries"][exit as usize];
         let mut properties = vec![
             (ORIGIN_PROPERTY, Value::from(destination.place.address.to_string())),
@@ -60,8 +63,17 @@ impl Store {
         ];
         let key = backlog.and_then(|backlog| backlog.subscription.as_ref()?.terms.key.as_ref());
         properties.extend(key.map(|key| (SUBSCRIPTION_PROPERTY, key.name.as_str().into())));
+        properties.extend(
+            key.and_then(|key| key.client_id.as_deref()).map(|id| (CLIENT_PROPERTY, id.into())),
+        );
 
         let Some((backlog, mut turn)) = self.work_on(id) else { return };
+        let Some(targets) = targets else {
+            let leaving = backlog.rare().leaving[exit as usize].take(ALL);
+            return leaving
+                .into_iter()
+                .for_each(|seqs| backlog.counters.dropped += backlog.remove(seqs));
+        };
         while work.bytes() < MOVE_BYTES
             && let Some(seq) = backlog.rare().leaving[exit as usize].first_in(ALL)
         {
@@ -95,11 +107,15 @@ pub fn add_copy(work: &mut Work, targets: &[Arc<Place>], message: &[u8]) -> bool
     true
 }
 
-fn target(destination: &Destination, exit: Exit) -> Address {
+/// A temporary destination has no dead-letter queue by default: its messages were to end with it.
+fn target(destination: &Destination, exit: Exit) -> Option<Address> {
     let (policy, place) = (&destination.policy, &destination.place);
-    let set = if exit == Exit::Expired { policy.expiry_queue.as_ref() } else { None }
+    let set = policy
+        .expiry_queue
+        .as_ref()
+        .filter(|_| exit == Exit::Expired)
         .or(policy.dead_letter.as_ref());
-    // A queue for each temporary destination would outlive them all.
-    let name = if place.owner.is_some() { "temporary" } else { &place.address.name };
-    set.cloned().unwrap_or_else(|| Address::queue(format!("DLQ.{name}")))
+    set.cloned().or_else(|| {
+        place.owner.is_none().then(|| Address::queue(format!("DLQ.{}", place.address.name)))
+    })
 }
