@@ -4,6 +4,7 @@
 
 pub mod amqp;
 pub mod auth;
+pub mod bridge;
 pub mod broker;
 pub mod cli;
 pub mod client;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
+use crate::bridge::Bridges;
 use crate::broker::Rules;
 use crate::config::{LogFormat, ServeArgs, Settings};
 use crate::log::{DataDir, DataDirError};
@@ -57,6 +58,7 @@ async fn serve(settings: &Settings, rules: Rules) -> Exit {
         format!("cannot listen on {}: {error}; pass another --listen", settings.listen)
     })?;
     let broker = Broker::start(settings, data_dir, rules, tokio::runtime::Handle::current())?;
+    let bridges = Bridges::start(&broker)?;
     tracing::info!(
         "postino {} listening on amqp://{} with {} on {} core(s), data in {}",
         env!("CARGO_PKG_VERSION"),
@@ -69,6 +71,7 @@ async fn serve(settings: &Settings, rules: Rules) -> Exit {
         Err(error) = broker.listen(listener) => return Err(error.into()),
         () = told_to_stop => {}
     }
+    bridges.stop().await;
     broker.wind_down().await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)

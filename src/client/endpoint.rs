@@ -3,24 +3,38 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Error;
+use super::{Error, Tls};
 use crate::amqp::{
     Attach, Engine, Filter, Limits, Open, Outcome, Role, SaslInit, SenderSettleMode, Source,
     Target, TargetKind, capability,
 };
 use crate::config::{self, AmqpUrl, Kind, ValueError};
 
-/// A broker's URL: `amqp://[user:password@]host[:port]`. It prints without the user and password.
+/// How to reach a broker and log in, made from an [`AmqpUrl`]. It prints without the login.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// A name or an IP address, without brackets.
     pub host: String,
     pub port: u16,
     pub login: SaslInit,
+    /// Set for `amqps://`.
+    pub tls: Option<Tls>,
 }
 
 impl Endpoint {
     pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+
+    /// Sets the files that an `amqps://` URL uses.
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls: self.tls.and(Some(tls)), ..self }
+    }
+
+    /// The same, logging in by its client certificate, if it has one and no user name.
+    pub fn by_certificate(&self) -> Option<Self> {
+        self.tls.as_ref()?.identity.as_ref().filter(|_| self.login == SaslInit::anonymous())?;
+        let login = SaslInit { mechanism: "EXTERNAL".into(), response: Vec::new() };
+        Some(Self { login, ..self.clone() })
+    }
 
     /// The engine for a new connection to this broker.
     pub fn engine(&self, container_id: String) -> Engine {
@@ -35,18 +49,18 @@ impl Endpoint {
     }
 }
 
-impl TryFrom<&AmqpUrl> for Endpoint {
-    type Error = Error;
-
-    fn try_from(url: &AmqpUrl) -> Result<Self, Error> {
-        if url.is_tls() {
-            return Err(Error::Url("this client speaks amqp://, not amqps://".into()));
-        }
+impl From<&AmqpUrl> for Endpoint {
+    fn from(url: &AmqpUrl) -> Self {
         let login = match url.user() {
             None => SaslInit::anonymous(),
             Some(user) => SaslInit::plain(user, url.password().unwrap_or_default()),
         };
-        Ok(Self { host: url.host().into(), port: url.port(), login })
+        Self {
+            host: url.host().into(),
+            port: url.port(),
+            login,
+            tls: url.is_tls().then(Tls::default),
+        }
     }
 }
 
@@ -54,15 +68,16 @@ impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::try_from(&text.parse().map_err(|cause: ValueError| Error::Url(cause.to_string()))?)
+        Ok(Self::from(&text.parse().map_err(|cause: ValueError| Error::Url(cause.to_string()))?))
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let scheme = if self.tls.is_some() { "amqps" } else { "amqp" };
         match self.host.contains(':') {
-            true => write!(f, "amqp://[{}]:{}", self.host, self.port),
-            false => write!(f, "amqp://{}:{}", self.host, self.port),
+            true => write!(f, "{scheme}://[{}]:{}", self.host, self.port),
+            false => write!(f, "{scheme}://{}:{}", self.host, self.port),
         }
     }
 }
@@ -101,12 +116,13 @@ impl Address {
         adjust: impl FnOnce(&mut Source),
     ) -> Attach {
         let (address, capabilities) = self.terminus();
+        let selector = selector.filter(|text| !text.trim().is_empty());
         let failed = Outcome::Modified { delivery_failed: true, undeliverable_here: false };
         let outcomes = ["accepted", "rejected", "released", "modified"];
         let mut source = Source {
             address,
             capabilities,
-            filters: selector.map(Filter::selector).into_iter().collect(),
+            filters: selector.into_iter().map(Filter::selector).collect(),
             default_outcome: Some(failed),
             outcomes: outcomes.map(|outcome| format!("amqp:{outcome}:list")).into(),
             ..Source::default()

@@ -5,10 +5,12 @@
 //! After an error other than [`Error::NotAccepted`], only `close` is of use.
 
 mod endpoint;
+mod tls;
 mod transport;
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use hashbrown::HashMap;
@@ -16,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use endpoint::{Address, Endpoint};
+pub use tls::Tls;
 pub use transport::advance;
 
 use crate::amqp::{
@@ -24,12 +27,17 @@ use crate::amqp::{
 use transport::Transport;
 
 /// A connection to a broker.
-pub struct Client<S = TcpStream> {
+pub struct Client<S = Box<dyn Stream>> {
     transport: Transport<S>,
     engine: Engine,
     session: SessionId,
     mail: Mail,
 }
+
+/// What a connection runs on: TCP, TLS or a local socket.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for S {}
 
 /// What has come from the broker, and waits for the caller.
 #[derive(Default)]
@@ -61,6 +69,8 @@ pub enum Error {
     Connect { endpoint: String, cause: io::Error },
     #[error("lost the connection to the broker: {0}")]
     Io(io::Error),
+    #[error("the broker did not answer within {0:?}")]
+    NoAnswer(Duration),
     #[error("the broker hung up")]
     HungUp,
     #[error("the connection was closed: {0}")]
@@ -79,13 +89,38 @@ pub fn unique_name() -> String {
 }
 
 impl Client {
-    /// Connects over TCP and logs in.
+    /// Connects and logs in.
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, Error> {
-        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))
+        Self::connect_as(endpoint, &unique_name()).await
+    }
+
+    /// The same, under the container id that the client's durable subscriptions belong to.
+    pub async fn connect_as(endpoint: &Endpoint, container_id: &str) -> Result<Self, Error> {
+        let Some(certified) = endpoint.by_certificate() else {
+            return Self::dial(endpoint, container_id).await;
+        };
+        match Self::dial(&certified, container_id).await {
+            // A broker may ask for a certificate and yet have no user for it.
+            Err(Error::Connection(error)) if error.condition == condition::UNAUTHORIZED_ACCESS => {
+                Self::dial(endpoint, container_id).await.or(Err(Error::Connection(error)))
+            }
+            result => result,
+        }
+    }
+
+    async fn dial(endpoint: &Endpoint, container_id: &str) -> Result<Self, Error> {
+        let connect = async {
+            let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+            stream.set_nodelay(true)?;
+            Ok(match &endpoint.tls {
+                None => Box::new(stream) as Box<dyn Stream>,
+                Some(tls) => Box::new(tls.secure(&endpoint.host, stream).await?),
+            })
+        };
+        let stream = connect
             .await
             .map_err(|cause| Error::Connect { endpoint: endpoint.to_string(), cause })?;
-        stream.set_nodelay(true).map_err(Error::Io)?;
-        Self::over(stream, endpoint.engine(unique_name())).await
+        Self::over(stream, endpoint.engine(container_id.into())).await
     }
 }
 
@@ -99,14 +134,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         Ok(client)
     }
 
-    /// Attaches a link, and returns it with the broker's answer.
+    /// Attaches a link, and returns it with the broker's answer. It fails if the broker would
+    /// ignore the link's selector.
     pub async fn attach(&mut self, attach: Attach) -> Result<(LinkId, Attach), Error> {
+        let selects = |attach: &Attach| attach.source.as_ref().and_then(Source::selector).is_some();
+        let wants_selector = selects(&attach);
         let link = self.engine.attach(self.session, attach).map_err(Error::Link)?;
         loop {
             // A refusal is followed by a detach, which makes `turn` fail with the reason.
             match self.mail.answers.remove(&link) {
-                Some(answer) if !answer.is_refusal() => return Ok((link, *answer)),
-                _ => self.turn().await?,
+                None => self.turn().await?,
+                Some(answer) if answer.is_refusal() => {}
+                Some(answer) if wants_selector && !selects(&answer) => {
+                    return Err(Error::SelectorIgnored);
+                }
+                Some(answer) => return Ok((link, *answer)),
             }
         }
     }
@@ -115,20 +157,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         Ok(self.attach(address.sender(unique_name())).await?.0)
     }
 
-    /// Attaches a receiver, which has no credit yet; `adjust` may change its source. It fails if
-    /// the broker would ignore the selector.
+    /// Attaches a receiver, which has no credit yet; `adjust` may change its source.
     pub async fn receiver(
         &mut self,
         address: &Address,
         selector: Option<&str>,
         adjust: impl FnOnce(&mut Source),
     ) -> Result<LinkId, Error> {
-        let selector = selector.filter(|text| !text.trim().is_empty());
-        let (link, answer) = self.attach(address.receiver(unique_name(), selector, adjust)).await?;
-        if selector.is_some() && answer.source.as_ref().and_then(Source::selector).is_none() {
-            return Err(Error::SelectorIgnored);
-        }
-        Ok(link)
+        Ok(self.attach(address.receiver(unique_name(), selector, adjust)).await?.0)
     }
 
     /// Sends a message and waits for the broker to accept it.
@@ -140,17 +176,33 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
     /// Waits for credit, queues a message, and returns the id to pass to [`Self::accepted`].
     /// If it is cancelled, the message is not sent.
     pub async fn start_send(&mut self, link: LinkId, message: Bytes) -> Result<u32, Error> {
-        self.until(|client| client.engine.can_send(link)).await?;
-        let id = self.engine.send(link, false, None, &[], &message, 0..message.len());
-        self.mail.outcomes.insert(id, None);
-        Ok(id)
+        loop {
+            match self.try_send(link, &message) {
+                Some(id) => return Ok(id),
+                None => self.turn().await?,
+            }
+        }
+    }
+
+    /// Queues a message if the link has credit, and returns its delivery id.
+    pub fn try_send(&mut self, link: LinkId, message: &Bytes) -> Option<u32> {
+        self.engine.can_send(link).then(|| {
+            let id = self.engine.send(link, false, None, &[], message, 0..message.len());
+            self.mail.outcomes.insert(id, None);
+            id
+        })
+    }
+
+    /// Collects the outcome of a delivery, if it has come.
+    pub fn try_outcome(&mut self, id: u32) -> Option<DeliveryState> {
+        self.mail.outcomes.get(&id)?.as_ref()?;
+        self.mail.outcomes.remove(&id)?
     }
 
     /// Waits for the broker to accept a delivery. It may be cancelled and called again.
     pub async fn accepted(&mut self, id: u32) -> Result<(), Error> {
         self.until(|client| client.mail.outcomes.get(&id) != Some(&None)).await?;
-        let state = self.mail.outcomes.remove(&id).flatten();
-        match state.as_ref().and_then(DeliveryState::outcome) {
+        match self.try_outcome(id).as_ref().and_then(DeliveryState::outcome) {
             Some(Outcome::Accepted) => Ok(()),
             Some(Outcome::Rejected(error)) => Err(Error::NotAccepted(reason(error.clone()))),
             _ => {
@@ -203,6 +255,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         self.until(|client| client.transport.is_flushed(&client.engine)).await
     }
 
+    /// Waits until something has been read or written, and handles all that has come. It may be
+    /// cancelled.
+    pub async fn progress(&mut self) -> Result<(), Error> {
+        self.turn().await?;
+        while self.handle_next()? {}
+        Ok(())
+    }
+
+    /// Stops or resumes reading. Outcomes and heartbeats still go out.
+    pub fn set_reading(&mut self, is_reading: bool) {
+        self.transport.is_reading = is_reading;
+    }
+
     /// Keeps the connection going while `work` runs. If the connection fails, `work` is dropped.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
         let mut work = std::pin::pin!(work);
@@ -225,6 +290,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
             self.settle(&delivery, &DeliveryState::RELEASED);
         }
         self.engine.close(None);
+        self.set_reading(true);
         self.until(|client| client.engine.is_finished()).await
     }
 
@@ -238,6 +304,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
     /// Handles one event, waiting for input if there is none. One at a time, so that what came
     /// before a failure is seen before it.
     async fn turn(&mut self) -> Result<(), Error> {
+        if self.handle_next()? { Ok(()) } else { self.transport.turn(&mut self.engine).await }
+    }
+
+    /// Returns false if more input is needed.
+    fn handle_next(&mut self) -> Result<bool, Error> {
         let mut input = &self.transport.input[..];
         let handled = match self.engine.next_event(&mut input) {
             Ok(Some(event)) => Some(self.mail.handle(event, &mut self.engine)),
@@ -246,11 +317,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         };
         let consumed = self.transport.input.len() - input.len();
         self.transport.input.advance(consumed);
-        match handled {
-            Some(result) => result,
-            None if consumed > 0 => Ok(()),
-            None => self.transport.turn(&mut self.engine).await,
-        }
+        Ok(handled.transpose()?.is_some() || consumed > 0)
     }
 }
 

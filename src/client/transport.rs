@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Error;
 use crate::amqp::Engine;
 
-const READ_BYTES_MIN: usize = 16 * 1024;
+const READ_BYTES_MIN: usize = 64 * 1024;
 const SLICES_PER_WRITE_MAX: usize = 256;
 
 pub(super) struct Transport<S> {
@@ -24,13 +24,21 @@ pub(super) struct Transport<S> {
     output: VecDeque<Bytes>,
     /// Whether the stream may still buffer something that it was given.
     needs_flush: bool,
+    pub is_reading: bool,
     started: Instant,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
     pub fn new(stream: S) -> Self {
         let (input, output) = Default::default();
-        Self { stream, input, output, needs_flush: false, started: Instant::now() }
+        Self {
+            stream,
+            input,
+            output,
+            needs_flush: false,
+            is_reading: true,
+            started: Instant::now(),
+        }
     }
 
     pub fn is_flushed(&self, engine: &Engine) -> bool {
@@ -41,6 +49,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
     /// It may be cancelled without losing anything.
     pub async fn turn(&mut self, engine: &mut Engine) -> Result<(), Error> {
         let now_ms = self.started.elapsed().as_millis() as u64;
+        if !self.is_reading {
+            engine.excuse_silence();
+        }
         let due_ms = engine.tick(now_ms).map_err(Error::Connection)?;
         let mut timer = pin!(sleep_until(self.started + Duration::from_millis(due_ms)));
         let mut slices = Vec::new();
@@ -52,7 +63,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
         poll_fn(|context| {
             let written = if self.needs_flush { self.poll_write(context) } else { Poll::Pending };
             // Input comes before a failed write, since it may hold the broker's reason.
-            match pin!(self.stream.read_buf(&mut self.input)).poll(context) {
+            let read = match self.is_reading {
+                true => pin!(self.stream.read_buf(&mut self.input)).poll(context),
+                false => Poll::Pending,
+            };
+            match read {
                 Poll::Ready(Ok(0)) => Poll::Ready(Err(Error::HungUp)),
                 Poll::Ready(read) => Poll::Ready(read.map(drop).map_err(Error::Io)),
                 Poll::Pending if written.is_ready() => written.map_err(Error::Io),

@@ -3,6 +3,7 @@
 //! All else (accepting, slow disk jobs, passwords, the operator's requests) runs on the caller's
 //! Tokio runtime and its blocking pool, and reaches a core only through its inbox.
 
+mod bridges;
 mod core;
 mod driver;
 mod listen;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
+pub use self::bridges::{BridgeEntry, BridgeList, BridgeState, BridgeStatus};
 use self::core::Inbound;
 use self::driver::{Driver, Epoll, Uring};
 use self::listen::Seats;
@@ -54,6 +56,7 @@ pub struct Broker {
     pub authenticator: Authenticator,
     /// Present if the broker started with a `[tls]` table.
     pub tls: Option<Arc<Tls>>,
+    pub bridges: BridgeList,
     /// By store.
     pub sync_times: Vec<SyncTimes>,
     inboxes: Vec<mpsc::UnboundedSender<Inbound>>,
@@ -114,6 +117,7 @@ impl Broker {
             io: if uring { "io_uring" } else { "epoll" },
             authenticator: Authenticator::new(),
             tls,
+            bridges: BridgeList::default(),
             seats: Seats::new(inboxes.len(), disks.len()),
             sync_times: disks.iter().map(|_| SyncTimes::default()).collect(),
             inboxes,
