@@ -1,15 +1,7 @@
 //! Each workload of `postino-bench`, briefly, against a real broker.
 
-use crate::support::{BENCH, Broker};
-
-/// The messages sent and the deliveries received by a run that must pass.
-fn bench(broker: &Broker, options: &str) -> (u64, u64) {
-    let options: Vec<_> = options.split(' ').chain(["--json"]).collect();
-    let output = broker.command(BENCH, &options).output().unwrap();
-    assert!(output.status.success(), "{options:?}: {}", String::from_utf8_lossy(&output.stderr));
-    let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    (result["sent"].as_u64().unwrap(), result["received"].as_u64().unwrap())
-}
+use crate::bulk::bench;
+use crate::support::Broker;
 
 #[test]
 fn every_queue_workload_delivers_each_message_once() {
