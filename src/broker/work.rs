@@ -133,9 +133,9 @@ impl Work {
         if let Some(last) = other {
             self.latest.insert(last.place.id, at - 1);
         }
-        let expected =
-            if self.latest.is_empty() { self.expected_bytes.min(Bundle::TARGET_BYTES) } else { 0 };
-        let bundle = Bundle::with_capacity(bytes.max(expected));
+        // The rest of the input is taken to be alike, and less and less likely to be for one place.
+        let count = self.expected_bytes / (bytes + 16) / (self.latest.len() + 1).pow(2);
+        let bundle = Bundle::for_messages(count + 1, bytes);
         self.publishes.push(Publish {
             place: place.clone(),
             bundle,

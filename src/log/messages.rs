@@ -159,11 +159,22 @@ impl Bundle {
     /// verifying one message and what one damaged byte takes with it.
     pub const TARGET_BYTES: usize = 64 << 10;
 
-    /// An empty bundle with memory for messages of `bytes` in total.
+    /// An empty bundle with memory for one message of `bytes`, or for the bodies of several.
     pub fn with_capacity(bytes: usize) -> Self {
-        let mut buffer = Vec::with_capacity(bytes + HEADER_BYTES + TABLE_BYTES_PER_MESSAGE);
+        Self::for_messages(1, bytes)
+    }
+
+    /// An empty bundle with memory for as many messages of `bytes` each as it can take, up to `count`.
+    pub fn for_messages(count: usize, bytes: usize) -> Self {
+        let each = bytes + TABLE_BYTES_PER_MESSAGE;
+        let total = (count * each).min(Self::TARGET_BYTES - HEADER_BYTES).max(each);
+        let mut buffer = Vec::with_capacity(HEADER_BYTES + total);
         buffer.resize(HEADER_BYTES, 0);
-        Self { bytes: buffer, ends: SmallVec::new(), traits: SmallVec::new() }
+        Self {
+            bytes: buffer,
+            ends: SmallVec::with_capacity(total / each),
+            traits: SmallVec::with_capacity(total / each),
+        }
     }
 
     /// Whether a message of `bytes` belongs in this record rather than a new one.

@@ -35,6 +35,11 @@ impl Salt {
         Self(xxh3_64_with_seed(&segment.to_le_bytes(), log_secret))
     }
 
+    /// The salt of the segment whose batches open with `marker`.
+    pub fn from_marker(marker: [u8; 8]) -> Self {
+        Self(u64::from_le_bytes(marker))
+    }
+
     /// The bytes that open every batch of the segment.
     pub fn marker(self) -> [u8; 8] {
         self.0.to_le_bytes()

@@ -23,6 +23,9 @@ pub const PRIORITY_MAX: u8 = 9;
 
 /// The annotation with the time, in epoch milliseconds, before which a message is not delivered.
 pub const DELIVERY_TIME: &str = "x-opt-delivery-time";
+/// The link capability that asks a source where it keeps each message, and the delivery annotation
+/// with the answer.
+pub const POSITION: &str = "x-opt-postino-position";
 /// The annotation with the kind of `to`: queue 0, topic 1, temporary queue 2, temporary topic 3.
 pub const JMS_DESTINATION: &str = "x-opt-jms-dest";
 /// The annotation with the kind of `reply-to`, numbered like [`JMS_DESTINATION`].

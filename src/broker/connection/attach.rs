@@ -7,6 +7,7 @@ use super::login::{self, Right};
 use super::path::Path;
 use super::producer::Producer;
 use super::{Answer, Connection, Context, Link, LinkRole, slot};
+use crate::amqp::message::POSITION;
 use crate::amqp::{
     Accept, Attach, Coordinator, ExpiryPolicy, Filter, LinkId, Role, SenderSettleMode, SessionId,
     Source, TargetKind, capability,
@@ -133,8 +134,7 @@ impl Connection {
         let source = accept.source.as_mut().expect("set above");
         source.retain_known_filters();
         let selector = Selector::parse(source.selector().unwrap_or_default());
-        let selector = selector
-            .map_err(|error| Refusal::invalid(format!("the selector is not valid: {error}")))?;
+        let selector = selector.map_err(|error| Refusal::invalid(error.to_string()))?;
         let place = if source.dynamic {
             (source.durable, source.expiry_policy) = (0, ExpiryPolicy::LinkDetach);
             source.capabilities.retain(|name| name != capability::SHARED);
@@ -187,7 +187,9 @@ impl Connection {
         );
         let presettled = attach.snd_settle_mode == SenderSettleMode::Settled
             || browse && attach.snd_settle_mode == SenderSettleMode::Mixed;
-        Ok(Consumer::new(id, place, subscription, accept, presettled, browse))
+        let mut consumer = Consumer::new(id, place, subscription, accept, presettled, browse);
+        consumer.positions = attach.desired_capabilities.iter().any(|name| name == POSITION);
+        Ok(consumer)
     }
 
     fn terms(&self, link_name: &str, source: &Source, selector: Option<Selector>) -> Terms {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use rangemap::RangeMap;
 
 use super::{Answer, Connection, Context, Link, LinkRole, OUTPUT_BYTES, transaction};
-use crate::amqp::message::{Summary, write_header};
+use crate::amqp::codec::{Writer, descriptor};
+use crate::amqp::message::{POSITION, Summary, write_header};
 use crate::amqp::{self, Accept, DeliveryState, Engine, LinkId, Role, SessionId};
 use crate::broker::Refusal;
 use crate::broker::directory::{Place, Subscription};
@@ -33,6 +34,8 @@ pub(super) struct Consumer {
     pub answered: bool,
     presettled: bool,
     pub browse: bool,
+    /// Whether each delivery says where its message is kept.
+    pub positions: bool,
     /// For a delivery that is settled without an outcome.
     default_outcome: Outcome,
     outbox: VecDeque<Delivery>,
@@ -98,6 +101,16 @@ fn outcome_of(outcome: &amqp::Outcome) -> Outcome {
     }
 }
 
+/// A sequence number can come again after a crash or a deletion, but not with the same time.
+fn write_position(out: &mut Vec<u8>, time: u64, seq: u64) {
+    out.descriptor(descriptor::DELIVERY_ANNOTATIONS);
+    out.map(|out| {
+        out.symbol(POSITION);
+        out.binary([time, seq].map(u64::to_be_bytes).as_flattened());
+        1
+    });
+}
+
 const FAILED: Outcome = Outcome::Returned { failed: true, not_here: false };
 
 impl Consumer {
@@ -123,6 +136,7 @@ impl Consumer {
             answered: false,
             presettled,
             browse,
+            positions: false,
             default_outcome,
             outbox: VecDeque::new(),
             queued: 0,
@@ -141,7 +155,7 @@ impl Consumer {
             let mut span = messages.span(seqs.start);
             // The header is all that changes on the way through the broker.
             header.clear();
-            if (*failures > 0 || messages.traits(seqs.start).expires())
+            if (*failures > 0 || self.positions || messages.traits(seqs.start).expires())
                 && let Ok(summary) = Summary::scan(&record[span.clone()])
             {
                 let held_ms =
@@ -155,6 +169,9 @@ impl Consumer {
                     summary.delivery_count.saturating_add(*failures),
                 );
                 span.start += summary.header.end;
+                if self.positions {
+                    write_position(&mut header, messages.head().time, seqs.start);
+                }
             }
             engine.send(link, self.presettled, None, &header, record, span);
             seqs.start += 1;

@@ -96,7 +96,7 @@ impl Destination {
             durable_until: 0,
             tail: Position::default(),
             pending: 0,
-            index: Index::default(),
+            index: Index::new(number),
             backlogs: Slab::new(),
             durable_backlogs: 0,
             queued: VecDeque::new(),
@@ -292,9 +292,8 @@ impl Destination {
             .and_then(|name| view.property(name))
             .and_then(hash_of)
             && let Some(old) = keys.last_values.insert(key, seq)
-            && let queue = &mut self.backlogs[0]
-            && queue.ready.contains(old)
         {
+            let queue = &mut self.backlogs[0];
             queue.counters.dropped += queue.remove(old..old + 1);
         }
         true

@@ -137,8 +137,8 @@ impl Run {
     }
 }
 
-#[derive(Default)]
 pub struct Index {
+    destination: u64,
     /// In order of sequence number.
     pub runs: VecDeque<Run>,
     /// Where a reader met a run that had not been read lately.
@@ -146,6 +146,10 @@ pub struct Index {
 }
 
 impl Index {
+    pub fn new(destination: u64) -> Self {
+        Self { destination, runs: VecDeque::new(), cold: None }
+    }
+
     /// Adds a record that follows all others.
     pub fn push(&mut self, messages: &Messages, at: Position) {
         let (seqs, head, bytes) = (messages.seqs(), messages.head(), messages.bytes().len());
@@ -203,7 +207,9 @@ impl Index {
         }
         let (stored, offset) =
             storage.records(*run).find(|(stored, _)| stored.messages.seqs().contains(&seq))?;
-        storage.is_intact(run, offset).then_some(stored)
+        // A damaged record on the way may have pointed to another destination's.
+        let own = run.verified || stored.messages.head().destination == self.destination;
+        (own && storage.is_intact(run, offset)).then_some(stored)
     }
 
     /// Has the runs after the last cold read brought into memory, so that reading them will not stall the core.
