@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` follows one message through these modules.
 
+pub mod admin;
 pub mod amqp;
 pub mod auth;
 pub mod bridge;

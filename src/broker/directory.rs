@@ -366,6 +366,11 @@ impl Directory {
         check_user(subscription, user).map(|()| subscription.clone())
     }
 
+    /// Whoever it belongs to.
+    pub fn find_subscription(&self, key: &SubscriptionKey) -> Option<Arc<Subscription>> {
+        self.subscriptions.get(key).map(|(subscription, _)| subscription.clone())
+    }
+
     /// Takes a consumer off a subscription, and says whether that ended it.
     pub fn leave(&mut self, subscription: &Arc<Subscription>) -> bool {
         let left = self.consumers(subscription).map_or(0, |consumers| {

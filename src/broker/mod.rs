@@ -15,7 +15,7 @@ pub mod work;
 
 use serde::{Deserialize, Serialize};
 
-pub use connection::{Login, Peer};
+pub use connection::{ConnectionRow, LinkRow, Login, Peer};
 pub use shard::{Shard, open};
 pub use shared::{Options, Rules, Shared};
 

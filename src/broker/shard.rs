@@ -4,6 +4,8 @@
 //! send, letters, writes, jobs and logins to check come out. The drivers for io_uring, epoll and the
 //! simulator all use just this.
 
+mod inspect;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;

@@ -1,15 +1,14 @@
 //! `postino serve`: runs the broker until it is told to stop.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
+use crate::admin::{self, Admin};
 use crate::bridge::Bridges;
-use crate::broker::Rules;
-use crate::config::{LogFormat, ServeArgs, Settings};
+use crate::config::{Config, LogFormat, ServeArgs, Settings};
 use crate::log::{DataDir, DataDirError};
 use crate::route::Routes;
 use crate::runtime::{Broker, bind};
@@ -20,7 +19,7 @@ const LOCK_POLL: Duration = Duration::from_millis(5);
 
 pub fn run(args: &ServeArgs) -> Exit {
     let (settings, config) = args.resolve()?;
-    let rules = Rules { routes: Arc::new(Routes::new(&config.routes)?), config: Arc::new(config) };
+    Routes::new(&config.routes)?;
     if args.check_config {
         println!("the configuration is valid");
         return Ok(ExitCode::SUCCESS);
@@ -36,12 +35,12 @@ pub fn run(args: &ServeArgs) -> Exit {
         .enable_all()
         .max_blocking_threads(64)
         .build()?;
-    let exit = runtime.block_on(serve(&settings, rules));
+    let exit = runtime.block_on(serve(&settings, config));
     runtime.shutdown_background();
     exit
 }
 
-async fn serve(settings: &Settings, rules: Rules) -> Exit {
+async fn serve(settings: &Settings, config: Config) -> Exit {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut told_to_stop = std::pin::pin!(async move {
@@ -57,7 +56,9 @@ async fn serve(settings: &Settings, rules: Rules) -> Exit {
     let listener = bind(settings.listen).map_err(|error| {
         format!("cannot listen on {}: {error}; pass another --listen", settings.listen)
     })?;
+    let rules = admin::rules(&data_dir, config)?;
     let broker = Broker::start(settings, data_dir, rules, tokio::runtime::Handle::current())?;
+    let _admin = Admin::start(broker.clone(), settings)?;
     let bridges = Bridges::start(&broker)?;
     tracing::info!(
         "postino {} listening on amqp://{} with {} on {} core(s), data in {}",

@@ -5,6 +5,7 @@
 
 mod attach;
 mod consumer;
+mod inspect;
 mod login;
 mod path;
 mod producer;
@@ -19,6 +20,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use self::consumer::{Consumer, Session, Settling};
+pub use self::inspect::{ConnectionRow, LinkRow};
 pub use self::login::Login;
 use self::producer::{Burst, Producer, Receipts};
 use self::transaction::Transaction;

@@ -10,10 +10,13 @@ mod destination;
 mod dispatch;
 mod groups;
 mod index;
+pub mod inspect;
 mod lookup;
 mod moves;
 pub mod notes;
+pub mod operate;
 mod replay;
+pub mod scan;
 mod timers;
 mod upkeep;
 
