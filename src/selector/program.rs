@@ -126,12 +126,12 @@ impl Program {
                         value::between(&stack[top], &stack[top + 1], &stack[top + 2], *outside);
                     stack[top] = Value::of_truth(truth);
                 }
-                Op::In(_) | Op::Like(_) if matches!(stack[top], Value::Null) => {}
+                Op::Like(_) if matches!(stack[top], Value::Null) => {}
                 Op::In(strings) => {
                     let listed = |text: &Spelling| {
                         strings.binary_search_by(|s| text.order(s).reverse()).is_ok()
                     };
-                    stack[top] = Value::Bool(stack[top].spell().as_ref().is_some_and(listed));
+                    stack[top] = Value::of_truth(stack[top].spell().as_ref().map(listed));
                 }
                 Op::Like(pattern) => {
                     let text = stack[top].spell();

@@ -14,7 +14,7 @@ use crate::broker::mail::{Command, ConsumerId, Outcome};
 use crate::broker::work::Work;
 
 /// A transaction takes memory from the broker's allowance in steps of this size, past its first step.
-const RESERVE_BYTES: usize = 64 << 10;
+const RESERVE_BYTES: usize = 4 << 10;
 
 pub(super) struct Transaction {
     coordinator: LinkId,

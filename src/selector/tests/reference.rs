@@ -119,9 +119,10 @@ impl Tree {
             Tree::Between { not: true, value, low, high } => {
                 infix(&infix(value, "<", low), "OR", &infix(value, ">", high)).value(names)
             }
-            Tree::In { not, name, list } => boolean(
-                *not != matches!(names.get(name)?, Java::String(text) if list.contains(text)),
-            ),
+            Tree::In { not, name, list } => match names.get(name)? {
+                Java::String(text) => boolean(*not != list.contains(text)),
+                _ => None,
+            },
             Tree::Like { not, name, pattern, escape } => boolean(
                 *not != matches!(names.get(name)?, Java::String(text) if like(text, pattern, *escape)),
             ),

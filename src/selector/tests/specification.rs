@@ -91,6 +91,7 @@ fn a_missing_value_is_unknown_except_to_is_null() {
         "x NOT LIKE 'a%'",
     ];
     expect(&sample(), Unknown, &texts);
+    expect(&sample(), Unknown, &["weight IN ('1')", "weight NOT IN ('1')"]);
     expect(&sample(), True, &["x IS NULL", "color IS NOT NULL", "uuid IS NOT NULL"]);
     expect(&sample(), False, &["x IS NOT NULL", "weight BETWEEN x AND 1"]);
 }
@@ -107,11 +108,7 @@ fn unlike_types_compare_false() {
         "1 <> 'a'",
     ];
     expect(&sample(), False, &texts);
-    expect(
-        &sample(),
-        False,
-        &["digits BETWEEN 1 AND 3", "digits NOT BETWEEN 1 AND 3", "weight IN ('3000')"],
-    );
+    expect(&sample(), False, &["digits BETWEEN 1 AND 3", "digits NOT BETWEEN 1 AND 3"]);
     expect(&sample(), Unknown, &["digits + 1 = 3", "color", "NOT weight"]);
 }
 
