@@ -1,14 +1,14 @@
 //! One connection, with a session for each producer or consumer on it.
 
 use postino::amqp::{DeliveryState, Engine, Event, Outcome, Role, SessionId, Source};
-use postino::client::{Endpoint, Error, reason, unique_name};
+use postino::client::{Error, reason, unique_name};
 
 use crate::Failure;
 use crate::consumer::Consumer;
 use crate::plan::Plan;
 use crate::producer::Producer;
 use crate::report::Findings;
-use crate::socket::{Input, Socket};
+use crate::socket::{Dialer, Input, Socket};
 use crate::worker::Context;
 
 /// A producer or a consumer, by number.
@@ -39,11 +39,11 @@ struct Actor {
 }
 
 impl Connection {
-    pub fn new(plan: &Plan, endpoint: &Endpoint, parts: Vec<Part>) -> Result<Self, Failure> {
+    pub fn new(dialer: &Dialer, parts: Vec<Part>) -> Result<Self, Failure> {
         Ok(Self {
-            socket: Socket::connect(endpoint, plan.timeout)?,
+            socket: dialer.connect()?,
             input: Input::default(),
-            engine: endpoint.engine(unique_name()),
+            engine: dialer.endpoint.engine(unique_name()),
             parts,
             actors: Vec::new(),
             woken: Vec::new(),

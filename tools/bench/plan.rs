@@ -4,6 +4,7 @@
 //! group and user, and a *stream* is the messages of one lane on one route: the unit whose order a
 //! broker must keep.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
@@ -26,9 +27,12 @@ const STREAMS_MAX: u64 = 10_000_000;
   postino-bench --address topic://prices --consumers 100
   postino-bench --address /queues/bench        (RabbitMQ 4)")]
 pub struct Plan {
-    /// The broker, as amqp://[USER:PASSWORD@]HOST[:PORT]
+    /// The broker, as amqp[s]://[USER:PASSWORD@]HOST[:PORT]
     #[arg(long, env = "POSTINO_URL", hide_env_values = true, default_value = Endpoint::DEFAULT_URL)]
     pub url: String,
+    /// The authorities to trust for amqps://, as PEM [default: the system's]
+    #[arg(long, env = "POSTINO_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
     /// Where to send; {n} is the number of the destination, from 0
     #[arg(long, value_name = "TEMPLATE", default_value = "queue://bench.{n}")]
     pub address: Address,

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use hdrhistogram::Histogram;
-use postino::client::Endpoint;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::fd::OwnedFd;
 
@@ -14,6 +13,7 @@ use crate::Failure;
 use crate::connection::{Connection, Part};
 use crate::plan::Plan;
 use crate::report::{Counts, Findings};
+use crate::socket::Dialer;
 use crate::stamp::{Stamp, padding};
 
 /// How long a worker may take to notice an order.
@@ -89,9 +89,9 @@ impl<'a> Worker<'a> {
         connections: Vec<Vec<Part>>,
     ) -> Result<Findings, Failure> {
         let mut worker = Self::new(plan, board)?;
-        let endpoint: Endpoint = plan.url.parse()?;
+        let dialer = Dialer::new(plan)?;
         for parts in connections {
-            let connection = Connection::new(plan, &endpoint, parts)?;
+            let connection = Connection::new(&dialer, parts)?;
             let (index, flags) = (worker.connections.len(), epoll::EventFlags::IN);
             let data = epoll::EventData::new_u64(index as u64);
             epoll::add(&worker.epoll, &connection.socket.stream, data, flags)?;
