@@ -39,8 +39,6 @@ const WIND_DOWN_PATIENCE: Duration = Duration::from_secs(10);
 pub enum StartError {
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
     #[error("io_uring is not available ({0}); pass --io epoll or --io auto")]
     Uring(io::Error),
     #[error("cannot start a core's thread: {0}")]
@@ -74,9 +72,9 @@ impl Broker {
         settings: &Settings,
         data_dir: DataDir,
         rules: Rules,
+        credentials: Option<Credentials>,
         pool: Handle,
     ) -> Result<Arc<Self>, StartError> {
-        let tls = settings.tls.as_ref().map(Credentials::load).transpose()?.map(Tls::new);
         let probe = || {
             std::thread::spawn(Uring::probe)
                 .join()
@@ -116,7 +114,7 @@ impl Broker {
             data_dir,
             io: if uring { "io_uring" } else { "epoll" },
             authenticator: Authenticator::new(),
-            tls,
+            tls: credentials.map(Tls::new),
             bridges: BridgeList::default(),
             seats: Seats::new(inboxes.len(), disks.len()),
             sync_times: disks.iter().map(|_| SyncTimes::default()).collect(),
