@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -28,25 +30,49 @@ class Broker:
         self.port = free_port()
         self.url = f"amqp://127.0.0.1:{self.port}"
         self.log = log
-        (directory / "postino.toml").write_text(config)
+        self.config = directory / "postino.toml"
+        self.config.write_text(config)
         self.command = [
-            *(binary(), "serve", "--config", str(directory / "postino.toml")),
+            *(binary(), "serve", "--config", str(self.config)),
             *("--data-dir", str(directory / "data"), "--listen", f"127.0.0.1:{self.port}"),
             *("--admin-listen", "127.0.0.1:0", *flags),
         ]
         self.start()
 
     def start(self) -> None:
+        """Returns once it listens or, with `--standby`, has found its data directory taken."""
         with self.log.open("a") as log:
+            logged = log.tell()
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
         deadline = time.monotonic() + START_SECONDS_MAX
         while self.process.poll() is None and time.monotonic() < deadline:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
                     return
+            if b"standing by" in self.log.read_bytes()[logged:]:
+                return
             time.sleep(0.02)
         self.kill()
         raise self.error("did not start")
+
+    def reload(self, config: str) -> None:
+        """Returns once `config` is in force."""
+        self.config.write_text(config)
+        logged = self.log.stat().st_size
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for_log("reloaded", logged)
+
+    def tls_url(self) -> str:
+        port = self.wait_for_log(r"listening on amqps://\S+:(\d+)\s")[1]
+        return f"amqps://localhost:{port}"
+
+    def wait_for_log(self, pattern: str, offset: int = 0) -> re.Match[str]:
+        deadline = time.monotonic() + START_SECONDS_MAX
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if found := re.search(pattern, self.log.read_bytes()[offset:].decode(errors="replace")):
+                return found
+            time.sleep(0.005)
+        raise self.error(f"did not log {pattern!r}")
 
     def kill(self) -> None:
         self.process.kill()
@@ -92,11 +118,20 @@ def binary() -> str:
 
 
 @cache
+def password_hash(password: str) -> str:
+    command = [binary(), "user", "hash"]
+    return subprocess.check_output(command, input=f"{password}\n", text=True).strip()
+
+
+def with_password(users: str) -> str:
+    """Gives the password "sesame" to each user in `users` whose hash is written as HASH."""
+    return users.replace('"HASH"', f'"{password_hash("sesame")}"')
+
+
 def user_config(name: str, password: str) -> str:
     """A `[[user]]` that may send and receive everywhere."""
-    hashed = subprocess.check_output([binary(), "user", "hash"], input=f"{password}\n", text=True)
     rights = 'send = ["#"]\nreceive = ["#"]\n'
-    return f'[[user]]\nname = "{name}"\npassword_hash = "{hashed.strip()}"\n{rights}'
+    return f'[[user]]\nname = "{name}"\npassword_hash = "{password_hash(password)}"\n{rights}'
 
 
 def free_port() -> int:
