@@ -11,6 +11,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod log;
+pub mod maintain;
 pub mod route;
 pub mod runtime;
 pub mod selector;

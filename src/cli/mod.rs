@@ -1,8 +1,11 @@
 //! The commands of the `postino` program. Each parses, calls and prints.
 
+mod backup;
+mod check;
 mod connect;
 mod property;
 mod receive;
+mod salvage;
 mod send;
 mod serve;
 mod user;
@@ -31,6 +34,9 @@ enum Command {
     Send(send::Send),
     Receive(receive::Receive),
     Browse(receive::Browse),
+    Check(check::Check),
+    Salvage(salvage::Salvage),
+    Backup(backup::Backup),
     #[command(subcommand)]
     User(user::UserCommand),
 }
@@ -42,6 +48,9 @@ pub fn main() -> ExitCode {
         Command::Send(send) => send.run(),
         Command::Receive(receive) => receive.run(),
         Command::Browse(browse) => browse.run(),
+        Command::Check(check) => check.run(),
+        Command::Salvage(salvage) => salvage.run(),
+        Command::Backup(backup) => backup.run(),
         Command::User(user) => user.run(),
     };
     exit.unwrap_or_else(|error| {

@@ -21,6 +21,11 @@ pub trait Disk: Send + Sync {
     /// Maps the whole file for reading. Later writes show through.
     fn map(&self, name: &str) -> io::Result<Arc<dyn Mapping>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Renames a file that is to be overwritten. If a backup may be reading it, a new file of the
+    /// same length replaces it instead, and that one's mapping is returned.
+    fn reuse(&self, from: &str, to: &str) -> io::Result<Option<Arc<dyn Mapping>>> {
+        self.rename(from, to).map(|()| None)
+    }
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes creations, renames and removals survive a power cut.
     fn sync_directory(&self) -> io::Result<()>;
@@ -110,8 +115,10 @@ impl Job {
         match self {
             Self::Allocate { id, length } => Done::Allocated(allocate_segment(disk, id, length)),
             Self::Reuse { from, to, mapping } => {
-                let renamed = disk.rename(&segment_name(from), &segment_name(to));
-                Done::Reused(renamed.and_then(|()| disk.sync_directory()).map(|()| mapping))
+                let reused = disk.reuse(&segment_name(from), &segment_name(to));
+                Done::Reused(
+                    reused.and_then(|new| disk.sync_directory().map(|()| new.unwrap_or(mapping))),
+                )
             }
             Self::Remove { id, mapping } => Done::Removed {
                 length: mapping.bytes().len() as u64,

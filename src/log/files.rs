@@ -20,8 +20,8 @@ use super::disk::{Disk, Mapping};
 /// The version of everything in a data directory.
 pub const FORMAT_VERSION: u32 = 1;
 
-const LOCK: &str = "lock";
-const META: &str = "meta.toml";
+pub const LOCK: &str = "lock";
+pub const META: &str = "meta.toml";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DataDirError {
@@ -166,7 +166,12 @@ impl DataDir {
     }
 
     pub fn disk(&self, log: usize) -> Arc<dyn Disk> {
-        Arc::new(Folder(self.path.join(format!("log-{log}"))))
+        Self::disk_in(&self.path, log)
+    }
+
+    /// The directory of one log of the data directory at `path`.
+    pub fn disk_in(path: &Path, log: usize) -> Arc<dyn Disk> {
+        Arc::new(Folder(path.join(format!("log-{log}"))))
     }
 
     /// What the checksums of one log are salted with.
@@ -232,6 +237,20 @@ impl Disk for Folder {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         fs::rename(self.path(from), self.path(to))
+    }
+
+    /// A snapshot holds a shared lock on the directory, and mappings, which outlive a removal.
+    fn reuse(&self, from: &str, to: &str) -> io::Result<Option<Arc<dyn Mapping>>> {
+        let directory = File::open(&self.0)?;
+        if let Err(TryLockError::WouldBlock) = directory.try_lock() {
+            let length = fs::metadata(self.path(from))?.len();
+            if let Ok(new) = self.allocate(to, length).and_then(|()| self.map(to)) {
+                return self.remove(from).map(|()| Some(new));
+            }
+            // The disk is full, and this space comes free only when the snapshot ends.
+            directory.lock()?;
+        }
+        self.rename(from, to).map(|()| None)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -14,6 +14,8 @@ mod messages;
 mod record;
 mod recovery;
 mod segments;
+pub mod snapshot;
+pub mod walk;
 
 use std::collections::VecDeque;
 use std::io;
@@ -23,7 +25,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use disk::{Disk, Done, Job, Mapping, Write, list_segments, segment_name, share};
-pub use files::{DataDir, DataDirError, FORMAT_VERSION};
+pub use files::{DataDir, DataDirError, FORMAT_VERSION, LOCK, META};
 pub use messages::{Bundle, Head, Messages, Traits};
 pub use record::{BatchHeader, Position, Record, Salt, SegmentId};
 pub use recovery::{Recovery, RecoveryError};

@@ -34,7 +34,7 @@ use self::dispatch::{Consumer, Turn};
 use self::index::Storage;
 pub use self::moves::{CLIENT_PROPERTY, ORIGIN_PROPERTY, REASON_PROPERTY, SUBSCRIPTION_PROPERTY};
 use self::notes::{Note, SubscriptionImage};
-pub use self::replay::open;
+pub use self::replay::{open, survey};
 use self::upkeep::Upkeep;
 use super::directory::{Place, Subscription};
 use super::mail::{Attach, BacklogId, Command, ConsumerId, Event, Mail, Reply, Source};

@@ -1,5 +1,7 @@
 //! Rebuilding the stores at start-up: each from its checkpoint, then from the log after it.
 
+pub mod survey;
+
 use std::sync::Arc;
 
 use rangemap::RangeSet;

@@ -4,6 +4,8 @@
 //! once it is synced, the segments that it does not refer to are free. Where few live messages pin
 //! a segment they are copied forward, and the next checkpoint refers to the copies.
 
+pub mod rebuild;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 
