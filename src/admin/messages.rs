@@ -269,7 +269,9 @@ fn scalar(name: &str, value: JsonValue) -> Result<Value> {
             None => Value::Double(number.as_f64().unwrap_or(f64::NAN)),
         },
         _ => {
-            return Err(Error::invalid(format!("{name:?} must be a string, a number or a boolean")));
+            return Err(Error::invalid(format!(
+                "{name:?} must be a string, a number or a boolean"
+            )));
         }
     })
 }

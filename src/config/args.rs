@@ -70,7 +70,7 @@ pub(super) struct Choices {
     #[arg(value_parser = parse_memory_limit)]
     pub memory_limit: Option<u64>,
 
-    /// Disk space at which producers must wait, at least 3 segments per core [default: no limit]
+    /// Disk space at which sends are rejected, at least 3 segments per core [default: no limit]
     #[arg(long, env = "POSTINO_DISK_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub disk_limit: Option<u64>,
 

@@ -335,7 +335,8 @@ impl Engine {
         let closed = fields.field()?.flag()?;
         let error = Error::read(fields.field()?)?;
         let Some(id) = self.sessions[session.index()].peer_handles.remove(&handle) else {
-            return self.fail_unattached(session, handle);
+            // fe2o3-amqp answers a refusal with two detaches.
+            return Ok(None);
         };
         self.drop_partial(id);
         let link = &mut self.links[id.index()];

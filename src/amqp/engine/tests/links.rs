@@ -125,7 +125,6 @@ fn ended_session_keeps_its_links_until_the_end_is_answered() {
 #[test]
 fn misused_handle_ends_only_the_session() {
     let cases = [
-        (descriptor::DETACH, vec![9u32.into()], condition::UNATTACHED_HANDLE),
         (descriptor::TRANSFER, vec![9u32.into()], condition::UNATTACHED_HANDLE),
         (descriptor::ATTACH, vec!["b".into(), 0u32.into(), true.into()], condition::HANDLE_IN_USE),
     ];
