@@ -1,4 +1,4 @@
-//! In steady state a shard allocates per batch, and never per message.
+//! In steady state a shard allocates per batch and per record, and never per message.
 //!
 //! A test program of its own, since it replaces the allocator.
 
@@ -45,14 +45,19 @@ fn per_batch(size: u64, address: &str, selector: Option<&str>, message: &Bytes) 
 }
 
 fn assert_none_per_message(durable: bool, address: &str, selector: Option<&str>) {
-    let message = Builder::new().durable(durable).property("kind", "a").data(vec![7; 256]).build();
-    let [small, large] =
-        [100, 1000].map(|size| per_batch(size, address, selector, &message.clone().into()));
-    println!("{small} allocations for a batch of 100, and {large} for one of 1000");
-    assert!(small > 0.0, "the counter saw nothing");
-    // Ten times the bytes fill four more records of 64 KiB, and each has its own few buffers.
-    assert!(large - small < 24.0, "900 more messages took {} more allocations", large - small);
-    assert!(large < 50.0, "1000 messages took {large} allocations");
+    let count = |size, body_bytes| {
+        let message = Builder::new().durable(durable).property("kind", "a");
+        per_batch(size, address, selector, &message.data(vec![7; body_bytes]).build().into())
+    };
+    // Each 64 KiB record of a batch has a few buffers of its own. These two batches fill one.
+    let (few, many) = (count(100, 16), count(1000, 16));
+    let five_records = count(1000, 256);
+    println!(
+        "allocations: {few} for 100 messages, {many} for 1000, {five_records} for 1000 of 256 B"
+    );
+    assert!(few > 0.0, "the counter saw nothing");
+    assert!(many <= few + 2.0, "100 messages took {few} allocations, and 1000 took {many}");
+    assert!(five_records < 50.0, "1000 messages of 256 B took {five_records} allocations");
 }
 
 #[test]

@@ -44,11 +44,11 @@ async fn bad_frame_ends_only_its_own_connection_and_names_the_cause() {
             (b"\0\0\0\x03\x02\0\0\0".to_vec(), "framing-error"),
             (b"\xff\xff\xff\xff\x02\0\0\0".to_vec(), "framing-error"),
             (b"\0\0\0\x08\x09\0\0\0".to_vec(), "framing-error"),
-            ([frame(BEGIN), frame(b"\0\x53\x7f\x45")].concat(), "decode-error"),
+            ([frame(BEGIN), frame(b"\0\x53\x7f\x45")].concat(), "0x7f is not expected"),
             (frame(b"\0\x53\x11\xd0\xff\xff\xff\xff\xff\xff\xff\xff"), "decode-error"),
             (frame(&[0; 5000]), "decode-error"),
             (frame(OPEN), "amqp:"),
-            (frame(TRANSFER), "amqp:"),
+            (frame(TRANSFER), "channel 0 has no session"),
             ([frame(BEGIN), frame(TRANSFER), frame(CLOSE)].concat(), "unattached-handle"),
         ] {
             let answer = answer_to(&broker, &[HEADER, &frame(OPEN), &bytes].concat());

@@ -44,8 +44,8 @@ async fn bad_selector_refuses_its_link_with_position_and_cause() {
     let mut client = bulk::connect(&broker).await;
     let nested = "(".repeat(5000);
     for (selector, words) in [
-        ("price > > 3", ["9", "expected"]),
-        ("name = 'open", ["8", "quote"]),
+        ("price > > 3", ["position 9", "expected"]),
+        ("name = 'open", ["position 8", "never closed"]),
         (&nested, ["selector", "nest"]),
     ] {
         for address in ["queue://q", "topic://t"] {

@@ -8,6 +8,8 @@ use crate::peer::{Peer, bodies, soon};
 use crate::support::{Broker, wait_for};
 
 const MIB: u64 = 1 << 20;
+/// Of 250 kB each, which is more than a socket holds.
+const STALLED: usize = 48;
 
 pub fn segment_bytes(broker: &Broker) -> u64 {
     let entries = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
@@ -59,26 +61,49 @@ async fn one_old_message_per_segment_does_not_pin_the_log() {
     assert_eq!(take_all(&broker, "old").await, bodies(0..30));
 }
 
-#[tokio::test]
-async fn stalled_send_keeps_its_bytes_while_compaction_moves_them_and_reuses_segments() {
+fn purge(broker: &Broker, queue: &str) {
+    let url = format!("{}/api/queue/purge?name={queue}", broker.url_of("http"));
+    ureq::post(url).send_json(serde_json::json!({})).unwrap();
+}
+
+/// Stalls a send of `kept` half way, lets `disturb` free its segments, and has them written over.
+async fn assert_stalled_send_is_intact(disturb: impl FnOnce(&Broker)) -> usize {
     let broker = Broker::start(&["--cores", "1"], "");
     let body = |n: usize| format!("{n:09}-").repeat(25_000);
     let mut peer = Peer::connect(&broker).await;
     let (mut kept, mut filler) = (peer.producer("kept").await, peer.producer("filler").await);
-    for n in 0..48 {
+    for n in 0..STALLED {
         kept.send(body(n)).await;
         filler.send(" ".repeat(700_000)).await;
     }
-    // This client reads only while it is awaited, so the broker's send stops half way.
+    // This client reads only while it is awaited.
     let mut stalled = bulk::connect(&broker).await;
     let link = bulk::receiver(&mut stalled, "kept", None).await;
-    stalled.set_credit(link, 48);
-    stalled.flush().await.unwrap();
-    take_all(&broker, "filler").await;
-    wait_for("compaction", || (segment_bytes(&broker) < 32 * MIB).then_some(()));
-    bench(&broker, "-n 1000 --size 16KiB --window 20");
-    for n in 0..48 {
-        soon("a delivery", stalled.readable()).await.unwrap();
-        assert!(bulk::text_of(&stalled.try_receive().unwrap()) == body(n), "{n} was changed");
+    stalled.set_credit(link, STALLED as u32);
+    soon("a delivery", stalled.readable()).await.unwrap();
+    disturb(&broker);
+    purge(&broker, "filler");
+    wait_for("segments to be freed", || (segment_bytes(&broker) < 32 * MIB).then_some(()));
+    bench(&broker, "-n 100 --size 128KiB --window 4");
+    let mut intact = 0;
+    while intact < STALLED && soon("a delivery", stalled.readable()).await.is_ok() {
+        let delivery = stalled.try_receive().unwrap();
+        assert!(bulk::text_of(&delivery) == body(intact), "message {intact} was changed");
+        intact += 1;
     }
+    assert!(broker.is_running());
+    intact
+}
+
+#[tokio::test]
+async fn purge_and_compaction_leave_a_stalled_send_intact() {
+    assert_eq!(assert_stalled_send_is_intact(|broker| purge(broker, "kept")).await, STALLED);
+}
+
+#[tokio::test]
+async fn deleting_its_queue_leaves_a_stalled_send_intact() {
+    let delete = |broker: &Broker| {
+        ureq::delete(format!("{}/api/queue?name=kept", broker.url_of("http"))).call().unwrap();
+    };
+    assert!(assert_stalled_send_is_intact(delete).await > 1);
 }

@@ -23,6 +23,18 @@ async fn each_subscriber_gets_what_was_published_while_it_was_there() {
 }
 
 #[tokio::test]
+async fn messages_that_nobody_wanted_are_counted() {
+    let broker = Broker::start(&[], "");
+    fill(&broker, "topic://news", 0..2).await;
+    let mut peer = Peer::connect(&broker).await;
+    let _choosy = peer.select("topic://news", "n = 0", 1).await.unwrap();
+    fill(&broker, "topic://news", (0..4).map(|n| text(n).property("n", n))).await;
+    let url = format!("{}/api/topic?name=news", broker.url_of("http"));
+    let topic: serde_json::Value = ureq::get(url).call().unwrap().body_mut().read_json().unwrap();
+    assert_eq!((&topic["received"], &topic["unwanted"]), (&6.into(), &5.into()), "{topic}");
+}
+
+#[tokio::test]
 async fn queue_and_topic_of_one_name_are_apart() {
     let broker = Broker::start(&[], "");
     let mut peer = Peer::connect(&broker).await;
@@ -57,8 +69,8 @@ async fn suspended_subscriber_stalls_nobody_and_misses_nothing() {
     let link = bulk::receiver(&mut suspended, "topic://feed", None).await;
     suspended.set_credit(link, 100_000);
     suspended.flush().await.unwrap();
-    let load = "-n 2000 --size 16KiB --window 100 --address topic://feed --consumers 2";
-    assert_eq!(bench(&broker, load), (2000, 4000));
-    assert_eq!(bench(&broker, &format!("{load} --non-persistent")), (2000, 4000));
-    assert_eq!(bulk::drain(&mut suspended, link, 100_000).await.len(), 4000);
+    let load = "-n 400 --size 64KiB --window 20 --address topic://feed --consumers 2";
+    assert_eq!(bench(&broker, load), (400, 800));
+    assert_eq!(bench(&broker, &format!("{load} --non-persistent")), (400, 800));
+    assert_eq!(bulk::drain(&mut suspended, link, 100_000).await.len(), 800);
 }
