@@ -331,7 +331,7 @@ impl Engine {
     }
 
     pub(super) fn on_detach(&mut self, session: SessionId, mut fields: Items) -> Step<'static> {
-        let handle = required(fields.field()?.unsigned()?, "handle")?;
+        let handle: u32 = required(fields.field()?.unsigned()?, "handle")?;
         let closed = fields.field()?.flag()?;
         let error = Error::read(fields.field()?)?;
         let Some(id) = self.sessions[session.index()].peer_handles.remove(&handle) else {
