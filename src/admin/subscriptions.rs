@@ -19,19 +19,22 @@ use crate::config::{Address, check_name};
 use crate::selector::Selector;
 
 #[derive(Deserialize)]
-pub(super) struct OfTopic {
+pub(super) struct Exactly {
     topic: Option<String>,
+    name: Option<String>,
+    client_id: Option<String>,
 }
 
 pub(super) async fn list(
     app: App,
     Query(paging): Query<Paging<Sort>>,
-    Query(OfTopic { topic }): Query<OfTopic>,
+    Query(Exactly { topic, name, client_id }): Query<Exactly>,
 ) -> Result<Response> {
     let census = app.census().await;
     let rows = census.rows.subscriptions.iter().filter(|row| {
         let names = [Some(&*row.topic), row.name.as_deref(), row.client_id.as_deref()];
-        topic.as_deref().is_none_or(|topic| topic == &*row.topic)
+        let mut asked = [&topic, &name, &client_id].into_iter().zip(names);
+        asked.all(|(asked, own)| asked.is_none() || asked.as_deref() == own)
             && names.into_iter().flatten().any(|name| name.contains(&paging.filter))
     });
     let by_name = |a: &SubscriptionRow, b: &SubscriptionRow| {

@@ -3,6 +3,7 @@
 mod backup;
 mod check;
 mod connect;
+mod operator;
 mod property;
 mod receive;
 mod salvage;
@@ -37,6 +38,8 @@ enum Command {
     Check(check::Check),
     Salvage(salvage::Salvage),
     Backup(backup::Backup),
+    #[command(flatten)]
+    Operator(operator::Operator),
     #[command(subcommand)]
     User(user::UserCommand),
 }
@@ -51,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.run(),
         Command::Salvage(salvage) => salvage.run(),
         Command::Backup(backup) => backup.run(),
+        Command::Operator(operator) => operator.run(),
         Command::User(user) => user.run(),
     };
     exit.unwrap_or_else(|error| {

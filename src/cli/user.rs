@@ -7,19 +7,23 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 
-use super::Exit;
+use super::{Exit, operator};
 use crate::auth::{PASSWORD_BYTES_MAX, hash_password};
 
-/// Prepare users for the configuration file
+/// List users, or prepare them for the configuration file
 #[derive(Debug, Subcommand)]
 pub enum UserCommand {
     /// Read a password from standard input and print its password_hash
     Hash,
+    /// List the running broker's users and their rights
+    List(operator::Options),
 }
 
 impl UserCommand {
     pub fn run(self) -> Exit {
-        let Self::Hash = self;
+        if let Self::List(options) = self {
+            return operator::list_users(&options);
+        }
         let password = if io::stdin().is_terminal() { ask() } else { read(io::stdin()) };
         let password = password.map_err(|cause| format!("cannot read the password: {cause}"))?;
         writeln!(io::stdout(), "{}", hash_password(&password)?)?;
