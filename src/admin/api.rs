@@ -9,7 +9,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post, put};
 
 use super::{State, connections, destinations, explain, guard, jobs, messages, metrics};
-use super::{overview, routes, subscriptions};
+use super::{console, overview, routes, subscriptions};
 
 const BODY_BYTES_MAX: usize = 16 << 20;
 
@@ -54,6 +54,7 @@ pub(super) fn router(state: Arc<State>) -> Router {
         .route("/api/bridges", get(overview::bridges))
         .route("/api/users", get(overview::users))
         .with_state(state.clone())
+        .merge(console::router())
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
         .layer(from_fn_with_state(state, guard::guard))
 }

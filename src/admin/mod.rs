@@ -6,6 +6,7 @@
 mod api;
 mod census;
 mod connections;
+mod console;
 mod cores;
 mod destinations;
 mod error;
