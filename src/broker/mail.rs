@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::directory::{Place, Subscription};
+use super::seqset::Ranges;
 use super::work::Part;
 use super::{ConnectionId, Refusal, Shard, StoreId};
 use crate::selector::Selector;
@@ -59,7 +60,7 @@ pub enum Command {
     Settle {
         backlog: BacklogId,
         consumer: ConsumerId,
-        seqs: Range<u64>,
+        ranges: Ranges,
         outcome: Outcome,
     },
     /// What the consumer still holds becomes available again, uncounted.
@@ -154,6 +155,27 @@ impl Mail {
     pub fn command(&mut self, store: StoreId, command: Command) {
         let cores = self.by_core.len();
         self.by_core[store % cores].push(Letter::Store(store, command));
+    }
+
+    /// Adds to the last letter if that says the same of other messages.
+    pub fn settle(
+        &mut self,
+        backlog: BacklogId,
+        consumer: ConsumerId,
+        seqs: Range<u64>,
+        outcome: Outcome,
+    ) {
+        let cores = self.by_core.len();
+        match self.by_core[backlog.store % cores].last_mut() {
+            Some(Letter::Store(
+                _,
+                Command::Settle { backlog: of, consumer: by, ranges, outcome: with },
+            )) if (*of, *by, *with) == (backlog, consumer, outcome) => ranges.push(seqs),
+            _ => self.command(
+                backlog.store,
+                Command::Settle { backlog, consumer, ranges: smallvec![seqs], outcome },
+            ),
+        }
     }
 
     pub fn event(&mut self, event: Event) {

@@ -27,23 +27,24 @@ struct Block {
 }
 
 impl Block {
-    /// The bits of `range` that fall in word `index`.
+    /// The words that `range` touches, each with its bits in that word.
     #[inline]
-    fn mask(&self, index: usize, range: &Range<u64>) -> u64 {
-        let start = self.start + index as u64 * 64;
-        let below = |seq: u64| {
-            u64::MAX
-                .checked_shl(seq.saturating_sub(start).min(64) as u32)
-                .map_or(u64::MAX, |high| !high)
-        };
-        below(range.end) & !below(range.start)
+    fn masks(&self, range: &Range<u64>) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let [mut start, end] =
+            [range.start, range.end].map(|seq| seq.saturating_sub(self.start).min(BLOCK_BITS));
+        std::iter::from_fn(move || {
+            let bits = end.min((start | 63) + 1).checked_sub(start).filter(|&bits| bits > 0)?;
+            let word = (start as usize / 64 % WORDS, u64::MAX >> (64 - bits) << (start % 64));
+            start += bits;
+            Some(word)
+        })
     }
 
     /// The first number at or after `from` whose bit, flipped by `flip`, is set.
     #[inline]
     fn find(&self, from: u64, flip: u64) -> Option<u64> {
-        (from.saturating_sub(self.start) as usize / 64..WORDS).find_map(|index| {
-            let bits = (self.words[index] ^ flip) & self.mask(index, &(from..u64::MAX));
+        self.masks(&(from..u64::MAX)).find_map(|(index, mask)| {
+            let bits = (self.words[index] ^ flip) & mask;
             (bits != 0).then(|| self.start + index as u64 * 64 + u64::from(bits.trailing_zeros()))
         })
     }
@@ -90,8 +91,8 @@ impl SeqSet {
                 self.blocks.insert(at, Block { start, words: [0; WORDS] });
             }
             let block = &mut self.blocks[at];
-            for index in 0..WORDS {
-                let added = block.mask(index, &range) & !block.words[index];
+            for (index, mask) in block.masks(&range) {
+                let added = mask & !block.words[index];
                 block.words[index] |= added;
                 self.len += u64::from(added.count_ones());
             }
@@ -100,27 +101,30 @@ impl SeqSet {
 
     /// Returns how many of them were in the set.
     pub fn remove(&mut self, range: Range<u64>) -> u64 {
-        let (before, first) = (self.len, self.locate(range.start));
+        if self.is_empty() {
+            return 0;
+        }
+        let (before, mut at) = (self.len, self.locate(range.start));
         // Only the blocks at the two ends can keep bits, so the emptied ones are adjacent.
-        let mut emptied = first..first;
-        for (at, block) in (first..)
-            .zip(self.blocks.range_mut(first..))
-            .take_while(|(_, block)| block.start < range.end)
-        {
-            for index in 0..WORDS {
-                let removed = block.mask(index, &range) & block.words[index];
+        let mut emptied = at..at;
+        while let Some(block) = self.blocks.get_mut(at).filter(|block| block.start < range.end) {
+            for (index, mask) in block.masks(&range) {
+                let removed = mask & block.words[index];
                 block.words[index] ^= removed;
                 self.len -= u64::from(removed.count_ones());
             }
-            if block.words == [0; WORDS] {
+            if block.words.iter().all(|&word| word == 0) {
                 emptied = if emptied.is_empty() { at } else { emptied.start }..at + 1;
             }
+            at += 1;
         }
-        if !emptied.is_empty() {
+        if self.is_empty() {
+            self.blocks.clear();
+        } else if !emptied.is_empty() {
             self.blocks.drain(emptied);
-            if self.blocks.capacity() > 64.max(self.blocks.len() * 4) {
-                self.blocks.shrink_to(self.blocks.len() * 2);
-            }
+        }
+        if self.blocks.capacity() > 64.max(self.blocks.len() * 4) {
+            self.blocks.shrink_to(self.blocks.len() * 2);
         }
         before - self.len
     }
@@ -130,8 +134,10 @@ impl SeqSet {
     }
 
     pub fn first_in(&self, within: Range<u64>) -> Option<u64> {
-        let mut blocks = self.blocks.range(self.locate(within.start)..);
-        blocks.find_map(|block| block.find(within.start, 0)).filter(|&seq| seq < within.end)
+        // No block is empty, so it is in the first block that could have it, or the next.
+        let at = self.locate(within.start);
+        let find = |at| self.blocks.get(at).and_then(|block: &Block| block.find(within.start, 0));
+        find(at).or_else(|| find(at + 1)).filter(|&seq| seq < within.end)
     }
 
     /// The first run of consecutive numbers within `within`, of at most `most`.
@@ -139,10 +145,11 @@ impl SeqSet {
         let start = self.first_in(within.clone())?;
         let limit = within.end.min(start.saturating_add(most));
         let mut end = start;
-        for block in self.blocks.range(self.locate(start)..) {
-            if block.start > end || end >= limit {
-                break;
-            }
+        let mut at = self.locate(start);
+        while let Some(block) =
+            self.blocks.get(at).filter(|block| block.start <= end && end < limit)
+        {
+            at += 1;
             end = block.find(end, u64::MAX).unwrap_or(block.start + BLOCK_BITS);
         }
         Some(start..end.min(limit))
@@ -168,8 +175,9 @@ impl SeqSet {
             .range(self.locate(range.start)..)
             .take_while(|block| block.start < range.end);
         let ones = |block: &Block| {
-            (0..WORDS)
-                .map(|index| (block.words[index] & block.mask(index, &range)).count_ones())
+            block
+                .masks(&range)
+                .map(|(index, mask)| (block.words[index] & mask).count_ones())
                 .sum::<u32>()
         };
         blocks.map(|block| u64::from(ones(block))).sum()
@@ -191,6 +199,18 @@ impl SeqSet {
 
 /// A few runs of sequence numbers.
 pub type Ranges = SmallVec<[Range<u64>; 2]>;
+
+/// Sorts runs that do not overlap, and makes one of those that touch.
+pub fn join_neighbours(ranges: &mut Ranges) {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touch = last.end == next.start;
+        if touch {
+            last.end = next.end;
+        }
+        touch
+    });
+}
 
 /// Stored as stretches of equal blocks, so that an unbroken backlog takes a few bytes at any depth.
 #[derive(Serialize, Deserialize)]

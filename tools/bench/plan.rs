@@ -33,7 +33,7 @@ pub struct Plan {
     /// The authorities to trust for amqps://, as PEM [default: the system's]
     #[arg(long, env = "POSTINO_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
-    /// Where to send; {n} is the number of the destination, from 0
+    /// Where to send; `n` in braces is the number of the destination, from 0
     #[arg(long, value_name = "TEMPLATE", default_value = "queue://bench.{n}")]
     pub address: Address,
     /// Where to consume, if the broker routes the messages elsewhere; may be repeated
@@ -108,7 +108,7 @@ pub struct Plan {
     /// Have consumers reply to each message, and time the round trip
     #[arg(long, conflicts_with = "transaction")]
     pub request_reply: bool,
-    /// Where the replies go; {n} is the number of the producer
+    /// Where the replies go; `n` in braces is the number of the producer
     #[arg(long, value_name = "TEMPLATE", default_value = "queue://bench.reply.{n}")]
     pub reply_address: Address,
     /// Give up when nothing has happened for this long

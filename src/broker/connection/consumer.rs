@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rangemap::RangeMap;
-
+use super::unsettled::Unsettled;
 use super::{Answer, Connection, Context, Link, LinkRole, OUTPUT_BYTES, transaction};
 use crate::amqp::codec::{Writer, descriptor};
 use crate::amqp::message::{POSITION, Summary, write_header};
@@ -61,24 +60,10 @@ enum Drain {
 
 #[derive(Default)]
 pub(super) struct Session {
-    /// By delivery id, counted without wrapping.
-    unsettled: RangeMap<u64, Sent>,
+    unsettled: Unsettled,
+    /// Counted without wrapping.
     next_delivery: u64,
     orphans: usize,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Sent {
-    consumer: u64,
-    backlog: BacklogId,
-    /// The sequence number less the delivery id, which is the same throughout a run of messages.
-    shift: u64,
-}
-
-impl Sent {
-    fn seqs(&self, deliveries: &Range<u64>) -> Range<u64> {
-        deliveries.start.wrapping_add(self.shift)..deliveries.end.wrapping_add(self.shift)
-    }
 }
 
 /// Consecutive dispositions that say the same.
@@ -192,23 +177,18 @@ impl Consumer {
         engine: &mut Engine,
         context: &mut Context,
     ) {
-        let mut command = |command| context.mail.command(backlog.store, command);
+        let mail = &mut context.mail;
         let (credit, drain) = (u64::from(engine.credit(link)), engine.drain_requested(link));
         match self.drain {
             Drain::Asked | Drain::Stopping => {}
             // The client has taken credit back. Only once the store has stopped can messages go back in order.
             _ if credit < self.queued + self.granted && self.granted > 0 => {
                 self.drain = Drain::Stopping;
-                command(Command::Stop(self.id));
+                mail.command(backlog.store, Command::Stop(self.id));
             }
             _ if credit == 0 || self.drain == Drain::Exhausted && self.queued == 0 => {
                 for Delivery { seqs, .. } in self.outbox.drain(..).filter(|_| !self.browse) {
-                    command(Command::Settle {
-                        backlog,
-                        consumer: self.id,
-                        seqs,
-                        outcome: Outcome::Unsent,
-                    });
+                    mail.settle(backlog, self.id, seqs, Outcome::Unsent);
                 }
                 (self.queued, self.drain) = (0, Drain::No);
                 if drain {
@@ -220,11 +200,11 @@ impl Consumer {
                 let more = credit.min(GRANT_MAX).saturating_sub(self.queued + self.granted);
                 if more > 0 {
                     self.granted += more;
-                    command(Command::Grant(self.id, more as u32));
+                    mail.command(backlog.store, Command::Grant(self.id, more as u32));
                 }
                 if drain && self.granted > 0 {
                     self.drain = Drain::Asked;
-                    command(Command::Drain(self.id));
+                    mail.command(backlog.store, Command::Drain(self.id));
                 }
             }
         }
@@ -345,21 +325,10 @@ impl Connection {
             if consumer.browse {
                 continue;
             } else if consumer.presettled {
-                context.mail.command(
-                    backlog.store,
-                    Command::Settle {
-                        backlog,
-                        consumer: consumer.id,
-                        seqs,
-                        outcome: Outcome::Accepted,
-                    },
-                );
+                context.mail.settle(backlog, consumer.id, seqs, Outcome::Accepted);
                 note_unflushed(&mut self.unflushed, backlog);
             } else {
-                let shift = seqs.start.wrapping_sub(deliveries.start);
-                session
-                    .unsettled
-                    .insert(deliveries, Sent { consumer: consumer.id.number, backlog, shift });
+                session.unsettled.push(deliveries, consumer.id.number, backlog, seqs.start);
             }
         }
         consumer.adjust_credit(link, backlog, &mut self.engine, context);
@@ -408,52 +377,46 @@ impl Connection {
         if deliveries.is_empty() {
             return;
         }
-        let clip = |(range, sent): (&Range<u64>, &Sent)| {
-            (range.start.max(deliveries.start)..range.end.min(deliveries.end), *sent)
-        };
-        let found: smallvec::SmallVec<[_; 4]> =
-            session.unsettled.overlapping(&deliveries).map(clip).collect();
-        session.unsettled.remove(deliveries);
-        for (deliveries, sent) in found {
-            let default = |this: &mut Self| {
-                this.consumers
-                    .get(&sent.consumer)
-                    .copied()
-                    .and_then(|link| this.consumer(link))
-                    .map(|it| it.default_outcome)
-            };
-            let mut outcome = outcome.or_else(|| default(self)).unwrap_or(FAILED);
+        let mut unsettled = std::mem::take(&mut session.unsettled);
+        unsettled.take(deliveries, |sent, seqs| {
+            let mut outcome = outcome.unwrap_or_else(|| self.default_outcome(sent.consumer));
             if let (Some(DeliveryState::Transactional { txn, .. }), Outcome::Accepted) =
                 (&state, outcome)
             {
                 outcome =
                     transaction::find(&mut self.transactions, *txn).map_or(FAILED, |transaction| {
-                        transaction.work.acknowledge(sent.backlog, sent.seqs(&deliveries));
+                        transaction.work.acknowledge(sent.backlog, seqs.clone());
                         Outcome::Enlisted
                     });
             }
-            self.settle(
-                sent.backlog,
-                ConsumerId { connection: self.id, number: sent.consumer },
-                sent.seqs(&deliveries),
-                outcome,
-                context,
-            );
-        }
+            self.settle(sent.backlog, sent.consumer, seqs, outcome, context);
+        });
+        self.sessions[id.index()].unsettled = unsettled;
         if let Some(state) = state.filter(|_| !settled) {
             self.engine.settle(id, Role::Sender, first, last, &state);
         }
     }
 
+    fn default_outcome(&mut self, consumer: u64) -> Outcome {
+        let link = self.consumers.get(&consumer).copied();
+        link.and_then(|link| self.consumer(link))
+            .map_or(FAILED, |consumer| consumer.default_outcome)
+    }
+
     pub(super) fn settle(
         &mut self,
         backlog: BacklogId,
-        consumer: ConsumerId,
+        consumer: u64,
         seqs: Range<u64>,
         outcome: Outcome,
         context: &mut Context,
     ) {
-        context.mail.command(backlog.store, Command::Settle { backlog, consumer, seqs, outcome });
+        context.mail.settle(
+            backlog,
+            ConsumerId { connection: self.id, number: consumer },
+            seqs,
+            outcome,
+        );
         if !matches!(outcome, Outcome::Enlisted | Outcome::Returned { failed: false, .. }) {
             note_unflushed(&mut self.unflushed, backlog);
         }
@@ -462,15 +425,9 @@ impl Connection {
     /// Counts a failed delivery for all that a session has sent and not seen settled.
     pub(super) fn lose_unsettled(&mut self, session: SessionId, context: &mut Context) {
         let Some(session) = self.sessions.get_mut(session.index()) else { return };
-        for (deliveries, sent) in std::mem::take(&mut session.unsettled) {
-            self.settle(
-                sent.backlog,
-                ConsumerId { connection: self.id, number: sent.consumer },
-                sent.seqs(&deliveries),
-                Outcome::Lost,
-                context,
-            );
-        }
+        std::mem::take(&mut session.unsettled).take(0..u64::MAX, |sent, seqs| {
+            self.settle(sent.backlog, sent.consumer, seqs, Outcome::Lost, context)
+        });
     }
 
     pub(super) fn remove_consumer(
@@ -485,10 +442,8 @@ impl Connection {
         let session = &mut self.sessions[session.index()];
         session.orphans += 1;
         if session.orphans > ORPHANS_MAX {
-            let kept = std::mem::take(&mut session.unsettled)
-                .into_iter()
-                .filter(|(_, sent)| self.consumers.contains_key(&sent.consumer));
-            (session.unsettled, session.orphans) = (kept.collect(), 0);
+            session.unsettled.retain(|consumer| self.consumers.contains_key(&consumer));
+            session.orphans = 0;
         }
         self.consumers.remove(&consumer.id.number);
         let Some(subscription) = consumer.subscription else { return Ok(()) };

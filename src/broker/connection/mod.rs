@@ -10,6 +10,7 @@ mod login;
 mod path;
 mod producer;
 mod transaction;
+mod unsettled;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;

@@ -10,7 +10,7 @@ use super::{Connection, Context};
 use crate::amqp::{DeliveryState, LinkId, Role, TxnId, TxnRequest, condition};
 use crate::broker::Refusal;
 use crate::broker::limits::{TRANSACTION_BYTES_MAX, TRANSACTIONS_MAX};
-use crate::broker::mail::{Command, ConsumerId, Outcome};
+use crate::broker::mail::{Command, Outcome};
 use crate::broker::work::Work;
 
 /// A transaction takes memory from the broker's allowance in steps of this size, past its first step.
@@ -156,7 +156,8 @@ impl Connection {
     }
 
     fn roll_back(&mut self, work: Work, context: &mut Context) {
-        let nobody = ConsumerId { connection: self.id, number: 0 };
+        // Enlisted messages belong to no consumer.
+        let nobody = 0;
         for (backlog, ranges) in work.abandon() {
             ranges
                 .into_iter()

@@ -38,7 +38,7 @@ pub use self::replay::{open, survey};
 use self::upkeep::Upkeep;
 use super::directory::{Place, Subscription};
 use super::mail::{Attach, BacklogId, Command, ConsumerId, Event, Mail, Reply, Source};
-use super::seqset::ALL;
+use super::seqset::{ALL, join_neighbours};
 use super::{Now, Refusal, Shared, StoreId};
 use crate::log::{Log, Mark};
 
@@ -172,10 +172,14 @@ impl Store {
                     .consumer(id)
                     .map(|consumer| (consumer.draining, consumer.credit) = (true, 0))
             }
-            Command::Settle { backlog, consumer, seqs, outcome } => {
+            Command::Settle { backlog, consumer, mut ranges, outcome } => {
+                // Messages of mixed priorities go out apart, and are neighbours again here.
+                join_neighbours(&mut ranges);
                 let slot = self.consumers.get(&consumer).map(|found| found.2);
                 if let Some((backlog, mut turn)) = self.work_on(backlog) {
-                    backlog.settle(slot, seqs, outcome, &mut turn);
+                    ranges
+                        .into_iter()
+                        .for_each(|seqs| backlog.settle(slot, seqs, outcome, &mut turn));
                 }
             }
             Command::Detach(id) => {
