@@ -6,7 +6,9 @@ use bytes::Bytes;
 use postino::amqp::message::{Builder, View};
 use postino::broker::store::notes::Note;
 use postino::log::checkpoint::Checkpoint;
-use postino::log::{BatchHeader, Bundle, Head, Log, Record, Salt, Traits};
+use postino::log::walk::{Files, Piece};
+use postino::log::{BatchHeader, Bundle, Disk, Head, Log, Record, Resume, Salt, Traits};
+use postino::log::{list_segments, segment_name, share};
 
 use crate::broker::{logs, start};
 
@@ -66,15 +68,31 @@ fn restart_after(edits: &[u8]) {
         let byte = disk.map(name).unwrap().bytes()[at] ^ edit[3];
         disk.write(name, at as u64, &[vec![byte].into()]).unwrap();
     }
+    walk(&**disk, logs[0].1, edits.len() / 4);
     let Ok(mut rig) = start(&logs) else { return };
     let mut client = rig.connect();
     let link = client.receiver("a", None, |_| {});
     let mut sent = texts.iter().map(|text| Builder::new().text(*text).build());
     for (_, message) in client.take(link, 10) {
-        let body = |message| format!("{:?}", View::new(message).body());
-        let delivered = body(&message);
-        assert!(sent.any(|sent| format!("{:?}", View::new(&sent).body()) == delivered));
+        assert!(sent.any(|sent| View::new(&sent).body() == View::new(&message).body()));
     }
+}
+
+/// Salvage must find the four records of messages, less at most one for each edit.
+fn walk(disk: &dyn Disk, secret: u64, edits: usize) {
+    let (mut files, mut found) = (Files::default(), 0);
+    for id in list_segments(disk).unwrap() {
+        let bytes = share(&disk.map(&segment_name(id)).unwrap());
+        files.segments.insert(id, (bytes, Salt::new(secret, id)));
+    }
+    let mut damaged = false;
+    files.walk(Resume::default(), None, |piece| match piece {
+        Piece::Record(_, record) => found += usize::from(matches!(record, Record::Messages(_))),
+        _ => damaged = true,
+    });
+    // Damage to both of the last batches can pass for a torn tail, and it takes an edit for each batch.
+    assert!(found <= 4 && found + edits >= 4, "{found} records");
+    assert!(found == 4 || damaged || edits >= 2);
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

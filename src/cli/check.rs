@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::Exit;
 use crate::broker::Rules;
-use crate::config::ServeArgs;
+use crate::config::{Config, ServeArgs};
 use crate::maintain::{self, Affected, Fate, Report};
 use crate::route::Routes;
 
@@ -58,11 +58,19 @@ pub(super) struct Options {
 
 impl Options {
     pub fn resolve(&self) -> Result<(PathBuf, Rules), Box<dyn std::error::Error>> {
+        let config = self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
+        // With --data-dir, it does not matter whether this machine could serve with that file.
+        let dir = self.data_dir.clone().map_or_else(|| self.configured_dir(), Ok)?;
+        let rules = Rules { routes: Arc::new(Routes::new(&[])?), config: Arc::new(config) };
+        Ok((dir, rules))
+    }
+
+    fn configured_dir(&self) -> Result<PathBuf, String> {
         let mut serve = ServeArgs::default();
         serve.config = self.config.clone();
-        let (settings, config) = serve.resolve()?;
-        let rules = Rules { routes: Arc::new(Routes::new(&[])?), config: Arc::new(config) };
-        Ok((self.data_dir.clone().unwrap_or(settings.data_dir), rules))
+        let (settings, _) =
+            serve.resolve().map_err(|error| format!("{error}; or pass --data-dir"))?;
+        Ok(settings.data_dir)
     }
 
     pub fn print(&self, report: &Report, conclusion: &str) -> Exit {

@@ -102,6 +102,8 @@ impl Snapshot {
         let mut read = read_checkpoints(&**disk)?;
         // Only a newer checkpoint frees a segment that this one needs.
         loop {
+            let spares = std::mem::take(&mut snapshot.spares);
+            snapshot.files.segments.retain(|id, _| !spares.contains(id));
             for id in unless_missing(list_segments(&**disk))?.unwrap_or_default() {
                 if !snapshot.files.segments.contains_key(&id) {
                     snapshot.map(id)?;

@@ -38,6 +38,18 @@ fn check_summarises_a_healthy_directory_and_changes_nothing() {
 }
 
 #[test]
+fn check_takes_the_directory_and_the_duplicate_window_from_the_configuration() {
+    let (dir, other) = (scene::history(), scene::scratch());
+    let file = other.path().join("postino.toml");
+    fs::write(&file, format!("data_dir = {:?}\n{}", dir.path(), scene::CONFIG)).unwrap();
+    let output = Command::new(POSTINO).args(["check", "--config"]).arg(&file).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("2  queue://b\n"), "{output:?}");
+    // A file for a larger machine is no obstacle.
+    fs::write(&file, "cores = 1000").unwrap();
+    assert_eq!(run(dir.path(), &["check", "--config", file.to_str().unwrap()]).0, 0);
+}
+
+#[test]
 fn check_names_file_offset_destination_and_messages() {
     let (dir, file) = damaged();
     let (code, text) = run(dir.path(), &["check", "--json"]);

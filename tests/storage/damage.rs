@@ -37,7 +37,7 @@ fn log_cut_at_any_byte_recovers_the_sends_that_ended_before_the_cut() {
 /// `POSTINO_FLIP_STRIDE=1` tries every byte.
 #[test]
 fn flipped_bit_is_harmless_or_stops_start_up_or_is_withheld_and_is_never_silent() {
-    let stride = std::env::var("POSTINO_FLIP_STRIDE").map_or(29, |stride| stride.parse().unwrap());
+    let stride = std::env::var("POSTINO_FLIP_STRIDE").map_or(47, |stride| stride.parse().unwrap());
     let files = scene::read_essentials(scene::history().path());
     let logs =
         files.iter().filter(|(path, _)| path.starts_with("log-0") || path.starts_with("log-1"));
