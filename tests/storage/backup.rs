@@ -1,14 +1,21 @@
 //! Backups, above all of a broker that is at work.
 
-use std::fs;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
+use bytes::Bytes;
 use fe2o3_amqp::transaction::{
     Controller, Transaction, TransactionDischarge, TransactionPosting, TransactionRetirement,
 };
 use fe2o3_amqp::types::messaging::{Header, Message};
 use fe2o3_amqp::{Connection, Receiver, Sender, Session};
+use postino::amqp::DeliveryState;
+use postino::broker::Now;
+use postino::broker::store::survey::survey;
 use postino::log::snapshot::Snapshot;
+use postino::log::{Disk, Mapping, segment_name};
 use postino::maintain;
 
 use crate::commands::run;
@@ -45,6 +52,71 @@ fn snapshot_keeps_its_bytes_while_the_broker_frees_its_segments_and_never_waits(
     assert!(bytes() == before, "a segment was overwritten");
     let segments = postino::log::list_segments(&*snapshot.disk).unwrap();
     assert!(segments[0] > end.segment && segments.len() <= 6, "{segments:?}");
+}
+
+/// A log whose spare segment seems not to exist. Each look for it lets the broker do some work.
+struct Busy(Arc<dyn Disk>, Mutex<Box<dyn FnMut() + Send>>);
+
+impl Disk for Busy {
+    fn map(&self, name: &str) -> io::Result<Arc<dyn Mapping>> {
+        if name == segment_name(1) {
+            return self.0.map(name);
+        }
+        self.1.lock().unwrap()();
+        Err(io::ErrorKind::NotFound.into())
+    }
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.0.list()
+    }
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path(name)
+    }
+    fn allocate(&self, _: &str, _: u64) -> io::Result<()> {
+        unreachable!("a snapshot only reads")
+    }
+    fn write(&self, _: &str, _: u64, _: &[Bytes]) -> io::Result<()> {
+        unreachable!("a snapshot only reads")
+    }
+    fn rename(&self, _: &str, _: &str) -> io::Result<()> {
+        unreachable!("a snapshot only reads")
+    }
+    fn remove(&self, _: &str) -> io::Result<()> {
+        unreachable!("a snapshot only reads")
+    }
+    fn sync_directory(&self) -> io::Result<()> {
+        unreachable!("a snapshot only reads")
+    }
+}
+
+/// With an earlier log 0 and a later log 1, a message would be both in `a` and in `b.2`.
+#[test]
+fn snapshot_is_of_one_instant_although_messages_move_between_the_reads_of_two_logs() {
+    for moment in 1..16 {
+        let dir = scene::scratch();
+        let logs = scene::logs(dir.path(), 2);
+        let mut rig = Rig::open(logs.clone(), 2, 64 << 10, rules(CONFIG)).unwrap();
+        scene::send(&mut rig.connect(), "a", &["token"]);
+        let mut looks = 0;
+        let work = move || {
+            looks += 1;
+            for (from, to) in [("a", "b.1"), ("b.1", "b.2")].into_iter().filter(|_| looks == moment)
+            {
+                let mut client = rig.connect();
+                let link = client.receiver(from, None, |_| {});
+                client.transact(|client| {
+                    scene::settle_next(client, link, &DeliveryState::ACCEPTED);
+                    scene::send(client, to, &["token"]);
+                });
+                client.close();
+            }
+        };
+        let busy = Arc::new(Busy(logs[1].0.clone(), Mutex::new(Box::new(work))));
+        let logs = [(logs[0].0.clone(), Some(logs[0].1)), (busy, Some(logs[1].1))];
+        let snapshots = Snapshot::take(&logs).unwrap();
+        let (report, _) = survey(&snapshots, rules(CONFIG), Now::default());
+        let found: u64 = report.backlogs.iter().map(|backlog| backlog.messages).sum();
+        assert!(found == 1 && report.faults.is_empty(), "{moment}: {report:?}");
+    }
 }
 
 const TOKENS: usize = 24;
