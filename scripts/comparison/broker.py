@@ -129,8 +129,9 @@ class Broker(ABC):
                 raise TimedOut(f"it did not start in {waited:.0f} s")
             time.sleep(0.001 + waited / 100)
         seconds = time.monotonic() - started
-        for tree in self.trees:
-            tree.check_loopback()
+        if exposed := [port for tree in self.trees for port in tree.ports_beyond_loopback()]:
+            self.kill()
+            raise Failure(f"it listens beyond loopback, on ports {exposed}")
         return seconds
 
     def answers(self) -> bool:

@@ -52,7 +52,7 @@ def panels(results: Results) -> tuple[float, list[str]]:
             shapes.append(text(x, y, TITLES[broker], FAINT))
             if rate:
                 shapes.append(bar(x + 70, y, width, OURS if broker == "postino" else THEIRS))
-            shapes.append(text(x + 75 + width, y, f"{rate:,.0f}" if rate else "n/a"))
+            shapes.append(text(x + 75 + width, y, f"{rate:,.0f}" if rate else "no result"))
     return 36 + math.ceil(len(rows) / 2) * panel_height, shapes
 
 

@@ -7,14 +7,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from . import Failure
+from . import Failure, TimedOut
 from .broker import Broker
 from .peers import Artemis
 from .processes import Meter, Tree
 from .rows import Row
 
 Figures = dict[str, float]
-JMS_WARM_UP_PER_SECOND = 2.5
+STALLED = re.compile(r": for \S+ the broker ")
 PROGRESS = re.compile(r" *(\d+) s ")
 
 
@@ -46,7 +46,8 @@ def run(broker: Broker, command: Sequence[str], env: dict[str, str] | None = Non
             print(f"$ {' '.join(command)}", *(line for _, line in lines), sep="\n", file=log)
     if status != 0:
         reasons = (line for _, line in lines if line and not PROGRESS.match(line))
-        raise Failure(next(reasons, f"the load tool ended with status {status}"))
+        reason = next(reasons, f"the load tool ended with status {status}")
+        raise TimedOut(reason) if STALLED.search(reason) else Failure(reason)
     return Output(lines, meter)
 
 
@@ -80,11 +81,13 @@ def bench(broker: Broker, row: Row, command: Sequence[str]) -> Figures:
 
 def jms_command(broker: Broker, row: Row, address: str) -> list[str]:
     seconds = broker.setting.seconds
+    # Unless it waits for each send, the client's speed depends on how much of it is compiled.
+    warm_up = seconds * (2 if row.is_bound else 5)
     return [
         *(f"{Artemis.home()}/bin/artemis", "perf", "client", "--protocol", "AMQP"),
         *broker.url_options(row),
         *("--persistent", "--message-size", "256", *row.options.split()),
-        *("--warmup", str(max(1, round(seconds * JMS_WARM_UP_PER_SECOND)))),
+        *("--warmup", str(max(1, round(warm_up)))),
         *("--duration", str(max(3, round(seconds * 2))), address.replace("{n}", "0")),
     ]
 

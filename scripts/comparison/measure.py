@@ -32,12 +32,11 @@ def measure(broker: Broker, row: Row, repeat: int, paced_rate: int) -> Result:
             raise Unsupported(broker.lacks[row.need])
         broker.signal(signal.SIGCONT)
         result.figures = turn.take()
-    except Unsupported as failure:
-        result.status, result.reason = failure.status, str(failure)
     except Failure as failure:
         result.status, result.reason = failure.status, str(failure)
         # What it has left to do must not count against its next row.
-        broker.discard()
+        if isinstance(failure, TimedOut):
+            broker.discard()
     broker.signal(signal.SIGSTOP)
     os.sync()
     result.command, result.wall_seconds = turn.command, time.monotonic() - started
@@ -109,9 +108,11 @@ class Turn:
         with self.limit(seconds):
             self.declare()
             yield
-        with self.limit(seconds):
-            self.stage = "deleting its queues"
-            self.broker.tidy()
+        try:
+            with self.limit(seconds):
+                self.broker.tidy()
+        except TimedOut:
+            self.broker.discard()
 
     def bench(self, *options: str) -> Figures:
         command = loads.bench_command(self.broker, self.row, [*self.addresses, *options])
@@ -119,7 +120,8 @@ class Turn:
         return loads.bench(self.broker, self.row, command)
 
     def record(self, command: list[str]) -> None:
-        self.command = shlex.join(Path(it).name if os.path.exists(it) else it for it in command)
+        words = (Path(it).name if os.path.exists(it) else it for it in command)
+        self.command = " ".join(f'"{it}"' if "'" in it else shlex.quote(it) for it in words)
 
     def timed(self, *options: str, seconds: float = 0) -> Figures:
         seconds = seconds or self.seconds
@@ -128,8 +130,11 @@ class Turn:
 
     def counted(self) -> Figures:
         """Raises the count, from one that the slowest peer can bear, until the load lasts."""
-        messages = (5_000 if self.row.is_persistent else 50_000) // self.row.number("--consumers", 1)
+        messages = (5_000 if self.row.is_persistent else 50_000) // self.row.number(
+            "--consumers", 1
+        )
         while True:
+            self.warm_up()
             with self.fresh_destinations(self.seconds):
                 figures = self.bench("--messages", str(messages))
             if figures["seconds"] >= 0.7 * self.seconds:
@@ -145,12 +150,10 @@ class Turn:
         trickle that nobody consumes leaves each segment a few messages to compact.
         """
         assert isinstance(self.broker, Postino)
-        self.broker = small = type(self.broker)(
-            replace(self.broker.setting, directory=self.broker.setting.directory / "upkeep")
-        )
+        self.broker = small = type(self.broker)(self.broker.setting)
         self.row = replace(self.row, suffix="core.0")
         small.flags = ["--segment-size", "1MiB"]
-        small.setting.directory.mkdir(exist_ok=True)
+        small.directory = small.setting.directory / "upkeep"
         with ExitStack() as stack:
             stack.callback(small.discard)
             self.warm_up()
@@ -165,7 +168,7 @@ class Turn:
             return figures
 
     def jms(self) -> Figures:
-        with self.fresh_destinations(4 + 4 * self.seconds):
+        with self.fresh_destinations(3 + 5 * self.seconds):
             command = loads.jms_command(self.broker, self.row, self.addresses[1])
             self.record(command)
             return loads.jms(self.broker, command)
@@ -200,6 +203,7 @@ class Turn:
         broker.stop()
         disk.evict(broker.directory)
         ready_seconds = broker.start()
+        disk.evict(broker.directory)
         with self.limit(2 * self.seconds):
             pids = broker.tree.pids()
             read_before = disk.bytes_read_by(pids)

@@ -20,12 +20,8 @@ from .rows import Need, Row
 class Artemis(Broker):
     name = "artemis"
     warm_up: ClassVar[Sequence[str]] = (
-        "256B",
-        "ack-each",
-        "1KiB-non-persistent",
-        "producers-100",
-        "transaction-100",
-        "256B",
+        *("256B", "ack-each", "1KiB-non-persistent", "fan-out-1", "producers-100"),
+        *("transaction-100", "selector", "groups", "256B", "256B"),
     )
     JAVA_ARGS = (
         "-XX:+UseParallelGC -Xms4g -Xmx4g -XX:AutoBoxCacheMax=20000"
@@ -153,13 +149,15 @@ class RabbitMQ(Broker):
             "management.tcp.port": self.http_port,
             "management_agent.disable_metrics_collector": "true",
             "collect_statistics_interval": 60_000,
+            "session_max_per_connection": 1000,
+            "link_max_per_session": 20_000,
             "tcp_listen_options.backlog": 4096,
             "tcp_listen_options.nodelay": "true",
             "log.connection.level": "warning",
         }
-        # Its defaults allow 128 to 400 messages in flight on a link or a session.
+        # Its defaults allow 170 to 400 messages in flight on a link or a session.
         credit = (
-            "{max_link_credit, 5000}, {max_queue_credit, 5000}, {max_incoming_window, 10000},"
+            "{max_link_credit, 4000}, {max_queue_credit, 6000}, {max_incoming_window, 10000},"
             " {quorum_commands_soft_limit, 1024}"
         )
         files = {

@@ -7,12 +7,10 @@ import subprocess
 import threading
 import time
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
-
-from . import Failure
 
 SAMPLE_SECONDS = 0.04
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -65,7 +63,7 @@ class Tree:
             found.extend(children.get(pid, []))
         return found
 
-    def check_loopback(self) -> None:
+    def ports_beyond_loopback(self) -> Iterator[int]:
         sockets = set()
         for pid in self.pids():
             for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
@@ -76,7 +74,7 @@ class Tree:
                 _, local, _, state, *_, inode = line.split()[:10]
                 host, port = local.split(":")
                 if state == LISTENING and f"socket:[{inode}]" in sockets and host not in LOOPBACK:
-                    raise Failure(f"it listens beyond loopback, on port {int(port, 16)}")
+                    yield int(port, 16)
 
 
 class Meter:

@@ -75,7 +75,12 @@ def setup(results: Results) -> Iterator[str]:
     yield (
         "Unless a row says otherwise, one producer sends persistent messages of 256 B through one"
         " queue to one consumer, with 5,000 in flight. Every broker syncs a persistent message"
-        " before it confirms it. A topic's messages are counted as they are delivered. "
+        " before it confirms it. A topic's messages are counted as they are delivered. Artemis is"
+        " warmed up first, but a short row can still catch its JVM compiling; where it waits for"
+        " each sync, it is shown with the better of two journal timeouts. RabbitMQ has quorum"
+        " queues, with two levels of priority, or without persistence classic queues and streams."
+        " NATS syncs each message by itself, so it gets at most 200 in flight; its transactions"
+        " are atomic batches, and its plain topics and requests are core NATS. "
         + (
             f"A figure is the median of up to {repeats} runs."
             if repeats > 1
@@ -167,8 +172,9 @@ def memory(results: Results) -> Iterator[str]:
 
 def cold(results: Results) -> Iterator[str]:
     yield (
-        "Each broker is filled for the same time, stopped, evicted from the page cache, started and"
-        " drained. What it did not read during the drain, it had read while it started."
+        "Each broker is filled for the same time, stopped, evicted from the page cache, started,"
+        " evicted again and drained. What it did not read during the drain, it had kept from"
+        " its start. No broker is warmed up again."
     )
     columns = {
         "Backlog MB": ("backlog_bytes", scaled(1e6)),

@@ -135,7 +135,8 @@ ROWS = [
     Row("selector", "Selector", "--property KIND=NFL --selector KIND='NFL'", need=Need.SELECTORS),
     Row("priorities", "10 priorities", "--priorities 10", need=Need.PRIORITIES),
     Row("groups", "1,000 groups, 4 consumers", "--groups 1000 --consumers 4", need=Need.GROUPS),
-    Row("delay", "Delay of 50 ms", "--delay 50ms", need=Need.DELAY),
+    # Artemis reorders messages that fall due together. Order is checked only within a user.
+    Row("delay", "Delay of 50 ms", "--delay 50ms --users 10000", need=Need.DELAY),
     Row("route", "Route to two queues", "--users 2", need=Need.ROUTES),
     Row("tls", "TLS", need=Need.TLS),
     transactions(1, queues=1),

@@ -1,5 +1,6 @@
 """postino's targets, each checked as a ratio of results. What was not measured never holds."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,6 @@ from .results import AMQP_PEERS, PEERS, TITLES, Results
 from .rows import HEADLINE, ROWS, Kind, Row
 
 NOISE_WITHOUT_REPEATS = 0.1
-IDLE_CPU_SHARE_MAX = 0.01
 LOADED = (Kind.TIMED, Kind.COUNTED)
 
 
@@ -60,14 +60,17 @@ def against(results: Results, row: Row, peers: tuple[str, ...], name: str, goal:
 
 
 def latency(results: Results) -> Iterator[Check]:
-    peer, _ = results.fastest(HEADLINE.name, PEERS) or ("", 0)
+    peer, top = results.fastest(HEADLINE.name, PEERS) or ("", 0)
     theirs = results.figure("latency", peer, "p99.9_us")
-    offered = results.figure("latency", peer, "offered_rate")
     for row, when in (("latency", ""), ("latency-upkeep", ", during upkeep")):
-        is_same_rate = results.figure(row, "postino", "offered_rate") == offered
+        # Later repeats move the top rate a little.
+        offered = (
+            results.figure(*it, "offered_rate") for it in ((row, "postino"), ("latency", peer))
+        )
+        is_half = all(math.isclose(rate or 0, top / 2, rel_tol=0.2) for rate in offered)
         measured = ratio(results.figure(row, "postino", "p99.9_us"), theirs)
-        work = f"p99.9 at a fixed rate{when}, against {TITLES.get(peer, 'the fastest peer')}"
-        yield Check(work, 0.2, measured if is_same_rate else None, is_ceiling=True)
+        work = f"p99.9 against {TITLES.get(peer, 'the best peer')} at half its top rate{when}"
+        yield Check(work, 0.2, measured if is_half else None, is_ceiling=True)
 
 
 def alone(results: Results) -> Iterator[Check]:
@@ -78,14 +81,16 @@ def alone(results: Results) -> Iterator[Check]:
     yield Check("10,000 selecting subscribers: rate against 10", 0.5, ratio(*rates))
     costs = figure("other-core", "cpu_us"), figure("same-core", "cpu_us")
     yield Check("Queue on another core: CPU per message against one core", 1.3, ratio(*costs), True)
-    drained = ratio(figure("cold-backlog", "backlog_bytes"), figure("cold-backlog", "seconds"))
+    # Only what came from the disk during the drain was cold.
+    cold = min(figure("cold-backlog", it) or 0 for it in ("backlog_bytes", "read_bytes"))
+    drained = ratio(cold, figure("cold-backlog", "seconds"))
     share = ratio(drained, figure("cold-backlog", "disk_rate"))
     yield Check("Cold backlog: bytes a second against the disk's sequential read", 0.5, share)
     pairs = list(drivers(results))
     slower = sum(is_slower for _, _, is_slower in pairs) if pairs else None
     yield Check("Rows where io_uring is slower than epoll, beyond noise", 0, slower, True, "")
     busy = ratio(figure("idle", "cpu_share"), 0.01)
-    yield Check("Idle: CPU", IDLE_CPU_SHARE_MAX * 100, busy, True, "%")
+    yield Check("Idle: CPU", 1, busy, True, "%")
     yield Check("Idle: resident", 20, ratio(figure("idle", "resident_bytes"), 1e6), True, " MB")
     yield Check("Time to ready", 100, ratio(figure("idle", "ready_seconds"), 1e-3), True, " ms")
 
