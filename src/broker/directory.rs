@@ -36,8 +36,9 @@ pub struct Place {
     /// The messages and bytes in its deepest backlog. Kept only if it has a limit.
     pub depth: AtomicU64,
     pub bytes: AtomicU64,
-    /// Messages admitted under that limit and not yet in `depth`.
+    /// Messages and bytes admitted under that limit, and not yet counted there.
     pub incoming: AtomicU64,
+    pub incoming_bytes: AtomicU64,
     subscriptions: AtomicUsize,
     counts: Arc<Counts>,
 }
@@ -258,6 +259,7 @@ impl Directory {
             depth: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
             incoming: AtomicU64::new(0),
+            incoming_bytes: AtomicU64::new(0),
             subscriptions: AtomicUsize::new(0),
             counts: self.counts.clone(),
         })

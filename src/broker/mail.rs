@@ -97,6 +97,14 @@ pub enum Outcome {
     RolledBack,
 }
 
+/// Why a message goes to another queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Expired,
+    Rejected,
+    Exhausted,
+}
+
 /// From a store, to a connection.
 pub enum Event {
     Attached(ConsumerId, BacklogId),
@@ -137,7 +145,7 @@ pub enum Reply {
     Nobody,
     Connection(ConnectionId, u64),
     /// The store itself, which is moving messages out.
-    Mover,
+    Mover(Exit),
     Call(Arc<dyn Fn(Result<(), Refusal>) + Send + Sync>),
 }
 
@@ -184,7 +192,7 @@ impl Mail {
 
     pub fn reply(&mut self, reply: Reply, result: Result<(), Refusal>) {
         match reply {
-            Reply::Nobody | Reply::Mover => {}
+            Reply::Nobody | Reply::Mover(_) => {}
             Reply::Connection(connection, token) => {
                 self.event(Event::Done { connection, token, result })
             }

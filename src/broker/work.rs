@@ -44,11 +44,16 @@ pub struct Publish {
 }
 
 /// Counts messages in [`Place::incoming`] until it is dropped.
-pub struct Admitted(Arc<Place>, u64);
+pub struct Admitted {
+    place: Arc<Place>,
+    messages: u64,
+    bytes: u64,
+}
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        self.0.incoming.fetch_sub(self.1, Relaxed);
+        self.place.incoming.fetch_sub(self.messages, Relaxed);
+        self.place.incoming_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -208,8 +213,14 @@ impl Work {
 
 impl Publish {
     /// Counts the message just added against its destination's limit.
-    pub fn admit(&mut self) {
+    pub fn admit(&mut self, bytes: u64) {
+        self.place.incoming_bytes.fetch_add(bytes, Relaxed);
         self.place.incoming.fetch_add(1, Relaxed);
-        self.admitted.get_or_insert_with(|| Admitted(self.place.clone(), 0)).1 += 1;
+        let admitted = self.admitted.get_or_insert_with(|| Admitted {
+            place: self.place.clone(),
+            messages: 0,
+            bytes: 0,
+        });
+        (admitted.messages, admitted.bytes) = (admitted.messages + 1, admitted.bytes + bytes);
     }
 }

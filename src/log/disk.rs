@@ -105,7 +105,7 @@ pub enum Job {
 pub enum Done {
     Allocated(io::Result<Arc<dyn Mapping>>),
     Reused(io::Result<Arc<dyn Mapping>>),
-    Removed { length: u64, result: io::Result<()> },
+    Removed { id: SegmentId, length: u64, result: io::Result<()> },
     Checkpointed(io::Result<()>),
     ReadAhead,
 }
@@ -121,6 +121,7 @@ impl Job {
                 )
             }
             Self::Remove { id, mapping } => Done::Removed {
+                id,
                 length: mapping.bytes().len() as u64,
                 result: disk.remove(&segment_name(id)),
             },

@@ -108,6 +108,9 @@ impl Default for Resume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Messages,
+    /// Messages that leave other segments for a queue that is being consumed. They may take a quarter of the last spare.
+    Moves,
+    /// Notes, and copies that free a whole segment. They may take all of it.
     Notes,
 }
 
@@ -135,7 +138,13 @@ impl Log {
             self.segments.used[&head.segment].bytes.len() as u64 - u64::from(head.offset)
         });
         let fits = needed <= left;
-        let spares = usize::from(purpose == Purpose::Messages) + usize::from(!fits);
+        let end = needed + self.head.filter(|_| fits).map_or(0, |head| head.offset.into());
+        let keeps_spare = match purpose {
+            Purpose::Messages => true,
+            Purpose::Moves => end > self.segments.length / 4,
+            Purpose::Notes => false,
+        };
+        let spares = usize::from(keeps_spare) + usize::from(!fits);
         let first_bytes = if fits { 0 } else { needed };
         if !self.segments.has_spares(spares, first_bytes) {
             let Err(reason) = self.segments.want_spares(spares, first_bytes, now) else {
@@ -148,12 +157,25 @@ impl Log {
             return Room::Full(reason);
         }
         if !fits {
-            self.head = Some(Position { segment: self.segments.advance(), offset: 0 });
+            self.head = Some(Position { segment: self.segments.advance(now), offset: 0 });
         } else if purpose == Purpose::Messages && left < self.segments.length / 2 {
             // A failure is kept, and reported when the spare is needed.
             let _ = self.segments.want_spares(2, 0, now);
         }
         Room::Ready
+    }
+
+    /// Leaves the current segment behind if the log is short of space and has no spare, so that a
+    /// checkpoint can free it. Call it only if nothing there is live, since notes then need it back.
+    pub fn give_up_head(&mut self) {
+        if self.shortage().is_some() && !self.segments.has_spares(1, 0) {
+            self.head = None;
+        }
+    }
+
+    /// Removes a spare that a log at rest does not need. Returns when to call again.
+    pub fn shed_spares(&mut self, now: u64) -> Option<u64> {
+        self.segments.shed(now)
     }
 
     /// Appends a finished message record, for which there is [`Self::room`].
@@ -287,9 +309,9 @@ impl Log {
         match done {
             Done::Allocated(result) => self.segments.prepared(result, now),
             Done::Reused(result) => self.segments.prepared(Ok(result?), now),
-            Done::Removed { length, result } => {
+            Done::Removed { id, length, result } => {
                 result?;
-                self.segments.removed(length);
+                self.segments.removed(id, length);
             }
             Done::Checkpointed(result) => {
                 let unneeded = self.checkpointing.take().expect("a checkpoint is being written");

@@ -15,6 +15,9 @@ use super::record::{Salt, SegmentId};
 
 /// Consumed segments beyond this many spares are removed rather than reused.
 const SPARES_MAX: usize = 4;
+/// A log that has not needed a new segment for this long keeps only these, since other logs share the disk.
+const SPARES_AT_REST: usize = 2;
+const REST_MS: u64 = 1000;
 /// How long a failed allocation stands before the next try.
 const RETRY_MS: u64 = 200;
 
@@ -63,6 +66,9 @@ pub(super) struct Segments {
     reusable: Vec<(SegmentId, Arc<dyn Mapping>)>,
     preparing: Option<Preparing>,
     failure: Option<Failure>,
+    advanced_at: u64,
+    /// The spare being removed.
+    shedding: Option<SegmentId>,
     pub length: u64,
     secret: u64,
     space: Arc<Space>,
@@ -91,6 +97,8 @@ impl Segments {
             reusable: Vec::new(),
             preparing: None,
             failure: None,
+            advanced_at: 0,
+            shedding: None,
             length,
             secret,
             space,
@@ -211,7 +219,8 @@ impl Segments {
     }
 
     /// Puts the first spare to use.
-    pub fn advance(&mut self) -> SegmentId {
+    pub fn advance(&mut self, now: u64) -> SegmentId {
+        self.advanced_at = now;
         let id = self.next;
         self.used.insert(id, self.spares.pop_front().expect("a spare is ready"));
         self.next += 1;
@@ -237,7 +246,26 @@ impl Segments {
         }
     }
 
-    pub fn removed(&mut self, length: u64) {
+    pub fn shed(&mut self, now: u64) -> Option<u64> {
+        if self.spares.len() <= SPARES_AT_REST || self.preparing.is_some() {
+            return None;
+        }
+        if now < self.advanced_at + REST_MS {
+            return Some(self.advanced_at + REST_MS);
+        }
+        let Segment { mapping, .. } = self.spares.pop_back()?;
+        // No spare can take its number until the file is gone.
+        self.preparing = Some(Preparing { lengthening: false, length: 0, taken: 0 });
+        self.shedding = Some(self.next_spare_id());
+        self.jobs.push_back(Job::Remove { id: self.next_spare_id(), mapping });
+        None
+    }
+
+    pub fn removed(&mut self, id: SegmentId, length: u64) {
+        if self.shedding.take_if(|shed| *shed == id).is_some() {
+            self.preparing = None;
+            self.reuse();
+        }
         self.space.give_back(length);
         if let Some(failure) = &mut self.failure {
             failure.retry_at = 0;

@@ -14,7 +14,8 @@ use crate::amqp::message::{POSITION, Summary, write_header};
 use crate::amqp::{self, Accept, DeliveryState, Engine, LinkId, Role, SessionId};
 use crate::broker::Refusal;
 use crate::broker::directory::{Place, Subscription};
-use crate::broker::mail::{BacklogId, Command, ConsumerId, Delivery, Event, Outcome};
+use crate::broker::mail::{BacklogId, Command, ConsumerId, Delivery, Event, Mail, Outcome};
+use crate::broker::seqset::ALL;
 use crate::log::Messages;
 
 /// The most of a link's credit that its store has at once.
@@ -169,6 +170,13 @@ impl Consumer {
         Some(sent).filter(|sent| !sent.is_empty())
     }
 
+    fn return_unsent(&mut self, backlog: BacklogId, mail: &mut Mail) {
+        for Delivery { seqs, .. } in self.outbox.drain(..).filter(|_| !self.browse) {
+            mail.settle(backlog, self.id, seqs, Outcome::Unsent);
+        }
+        self.queued = 0;
+    }
+
     /// Keeps the store's credit in step with the link's, and answers a drain.
     fn adjust_credit(
         &mut self,
@@ -187,10 +195,8 @@ impl Consumer {
                 mail.command(backlog.store, Command::Stop(self.id));
             }
             _ if credit == 0 || self.drain == Drain::Exhausted && self.queued == 0 => {
-                for Delivery { seqs, .. } in self.outbox.drain(..).filter(|_| !self.browse) {
-                    mail.settle(backlog, self.id, seqs, Outcome::Unsent);
-                }
-                (self.queued, self.drain) = (0, Drain::No);
+                self.return_unsent(backlog, mail);
+                self.drain = Drain::No;
                 if drain {
                     engine.drained(link);
                 }
@@ -276,6 +282,9 @@ impl Connection {
                 } else {
                     0
                 };
+                self.sessions[self.engine.session_of(link).index()]
+                    .unsettled
+                    .add_consumer(since, backlog);
                 return self.answers.push_back((after, Answer::Accept(link, accept)));
             }
             Event::Deliver(_, deliveries) => {
@@ -328,7 +337,7 @@ impl Connection {
                 context.mail.settle(backlog, consumer.id, seqs, Outcome::Accepted);
                 note_unflushed(&mut self.unflushed, backlog);
             } else {
-                session.unsettled.push(deliveries, consumer.id.number, backlog, seqs.start);
+                session.unsettled.push(deliveries, consumer.id.number, seqs.start);
             }
         }
         consumer.adjust_credit(link, backlog, &mut self.engine, context);
@@ -378,18 +387,18 @@ impl Connection {
             return;
         }
         let mut unsettled = std::mem::take(&mut session.unsettled);
-        unsettled.take(deliveries, |sent, seqs| {
-            let mut outcome = outcome.unwrap_or_else(|| self.default_outcome(sent.consumer));
+        unsettled.take(deliveries, |consumer, backlog, seqs| {
+            let mut outcome = outcome.unwrap_or_else(|| self.default_outcome(consumer));
             if let (Some(DeliveryState::Transactional { txn, .. }), Outcome::Accepted) =
                 (&state, outcome)
             {
                 outcome =
                     transaction::find(&mut self.transactions, *txn).map_or(FAILED, |transaction| {
-                        transaction.work.acknowledge(sent.backlog, seqs.clone());
+                        transaction.work.acknowledge(backlog, seqs.clone());
                         Outcome::Enlisted
                     });
             }
-            self.settle(sent.backlog, sent.consumer, seqs, outcome, context);
+            self.settle(backlog, consumer, seqs, outcome, context);
         });
         self.sessions[id.index()].unsettled = unsettled;
         if let Some(state) = state.filter(|_| !settled) {
@@ -422,12 +431,15 @@ impl Connection {
         }
     }
 
-    /// Counts a failed delivery for all that a session has sent and not seen settled.
-    pub(super) fn lose_unsettled(&mut self, session: SessionId, context: &mut Context) {
-        let Some(session) = self.sessions.get_mut(session.index()) else { return };
-        std::mem::take(&mut session.unsettled).take(0..u64::MAX, |sent, seqs| {
-            self.settle(sent.backlog, sent.consumer, seqs, Outcome::Lost, context)
-        });
+    /// Counts a failed delivery for all that a consumer was sent and has not settled.
+    pub(super) fn lose_unsettled(&mut self, link: LinkId, context: &mut Context) {
+        let Some(consumer) = self.consumer(link).filter(|consumer| !consumer.presettled) else {
+            return;
+        };
+        let Some(backlog) = consumer.backlog else { return };
+        consumer.return_unsent(backlog, &mut context.mail);
+        context.mail.settle(backlog, consumer.id, ALL, Outcome::Lost);
+        note_unflushed(&mut self.unflushed, backlog);
     }
 
     pub(super) fn remove_consumer(

@@ -477,26 +477,24 @@ impl Connection {
         }
     }
 
-    fn remove_session(&mut self, session: SessionId, parting: Parting, context: &mut Context) {
-        if parting == Parting::Broken {
-            self.lose_unsettled(session, context);
-        }
-        for link in self.engine.links(session).collect::<Vec<_>>() {
+    fn remove_links(&mut self, links: Vec<LinkId>, parting: Parting, context: &mut Context) {
+        for link in links {
+            if parting == Parting::Broken {
+                self.lose_unsettled(link, context);
+            }
             self.remove_link(link, false, context);
         }
+    }
+
+    fn remove_session(&mut self, session: SessionId, parting: Parting, context: &mut Context) {
+        self.remove_links(self.engine.links(session).collect(), parting, context);
         *slot(&mut self.sessions, session.index()) = Session::default();
     }
 
     /// Lets go of everything that the connection holds in the broker.
     fn give_back(&mut self, parting: Parting, context: &mut Context) {
         self.submit(context);
-        if parting == Parting::Broken {
-            (0..self.sessions.len())
-                .for_each(|session| self.lose_unsettled(SessionId(session as u16), context));
-        }
-        for link in 0..self.links.len() {
-            self.remove_link(LinkId(link as u32), false, context);
-        }
+        self.remove_links((0..self.links.len() as u32).map(LinkId).collect(), parting, context);
         self.sessions.clear();
         if let Some(container_id) = self.container_id.take() {
             context.shared.directory().disconnect(&container_id);

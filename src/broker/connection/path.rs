@@ -176,9 +176,15 @@ impl Outlet {
                     place.address, limit.messages
                 )))
             }
-            Some(limit) if place.bytes.load(Relaxed) >= limit.bytes => Err(Refusal::limit(
-                format!("{} is full: it has its max_bytes of {}", place.address, limit.bytes),
-            )),
+            Some(limit)
+                if place.incoming_bytes.load(Relaxed) + place.bytes.load(Relaxed)
+                    >= limit.bytes =>
+            {
+                Err(Refusal::limit(format!(
+                    "{} is full: it has its max_bytes of {}",
+                    place.address, limit.bytes
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -187,7 +193,7 @@ impl Outlet {
     fn publish(&self, work: &mut Work, sender: Sender, message: &[u8], summary: &Summary) {
         let publish = work.publish(&self.place, sender, message, summary);
         if self.limit.is_some() {
-            publish.admit();
+            publish.admit(message.len() as u64);
         }
     }
 }

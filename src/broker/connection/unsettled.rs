@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use hashbrown::HashMap;
 use rangemap::RangeMap;
 
 use crate::broker::mail::BacklogId;
@@ -14,12 +15,13 @@ pub(super) struct Unsettled {
     recent: VecDeque<(Range<u64>, Sent)>,
     /// Older ones that a disposition has passed over.
     passed: RangeMap<u64, Sent>,
+    /// By consumer.
+    backlogs: HashMap<u64, BacklogId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sent {
-    pub consumer: u64,
-    pub backlog: BacklogId,
+struct Sent {
+    consumer: u64,
     /// The sequence number less the delivery id, which is the same throughout a run.
     shift: u64,
 }
@@ -31,15 +33,13 @@ impl Sent {
 }
 
 impl Unsettled {
+    pub fn add_consumer(&mut self, consumer: u64, backlog: BacklogId) {
+        self.backlogs.insert(consumer, backlog);
+    }
+
     /// Adds deliveries that follow all others, of the messages from `first_seq` on.
-    pub fn push(
-        &mut self,
-        deliveries: Range<u64>,
-        consumer: u64,
-        backlog: BacklogId,
-        first_seq: u64,
-    ) {
-        let sent = Sent { consumer, backlog, shift: first_seq.wrapping_sub(deliveries.start) };
+    pub fn push(&mut self, deliveries: Range<u64>, consumer: u64, first_seq: u64) {
+        let sent = Sent { consumer, shift: first_seq.wrapping_sub(deliveries.start) };
         match self.recent.back_mut() {
             Some((last, same)) if last.end == deliveries.start && *same == sent => {
                 last.end = deliveries.end
@@ -48,8 +48,14 @@ impl Unsettled {
         }
     }
 
-    /// Removes these deliveries, which must not be none, and reports their messages.
-    pub fn take(&mut self, deliveries: Range<u64>, mut found: impl FnMut(Sent, Range<u64>)) {
+    /// Removes these deliveries, which must not be none, and reports their consumer and messages.
+    pub fn take(
+        &mut self,
+        deliveries: Range<u64>,
+        mut found: impl FnMut(u64, BacklogId, Range<u64>),
+    ) {
+        let mut found =
+            |sent: Sent, seqs| found(sent.consumer, self.backlogs[&sent.consumer], seqs);
         let clip = |run: &Range<u64>| run.start.max(deliveries.start)..run.end.min(deliveries.end);
         if !self.passed.is_empty() {
             self.passed
@@ -75,6 +81,7 @@ impl Unsettled {
 
     /// Forgets the deliveries of consumers that are not kept.
     pub fn retain(&mut self, keep: impl Fn(u64) -> bool) {
+        self.backlogs.retain(|&consumer, _| keep(consumer));
         self.recent.retain(|(_, sent)| keep(sent.consumer));
         self.passed = std::mem::take(&mut self.passed)
             .into_iter()
@@ -94,16 +101,17 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let backlog = BacklogId { store: 0, destination: 0, subscription: 0 };
         let (mut unsettled, mut model, mut next) = (Unsettled::default(), BTreeMap::new(), 0);
+        unsettled.add_consumer(1, backlog);
         for _ in 0..2000 {
             let (deliveries, first_seq) =
                 (next..next + random.u64(1..6), next + random.u64(..2) * 100);
             next = deliveries.end;
             model.extend(deliveries.clone().zip(first_seq..));
-            unsettled.push(deliveries, 1, backlog, first_seq);
+            unsettled.push(deliveries, 1, first_seq);
             let start = random.u64(next.saturating_sub(40)..next + 2);
             let settled = start..start + random.u64(1..8);
             let mut found = Vec::new();
-            unsettled.take(settled.clone(), |_, seqs| found.extend(seqs));
+            unsettled.take(settled.clone(), |_, _, seqs| found.extend(seqs));
             assert_eq!(found, settled.filter_map(|id| model.remove(&id)).collect::<Vec<_>>());
         }
     }

@@ -15,8 +15,9 @@ use smallvec::SmallVec;
 
 use super::dispatch::{Consumer, Turn};
 use super::groups::{Groups, group_of};
+use super::index::{Index, Storage};
 use crate::broker::directory::Subscription;
-use crate::broker::mail::Outcome;
+use crate::broker::mail::{Exit, Outcome};
 use crate::broker::seqset::{ALL, Lanes, Ranges, SeqSet};
 use crate::log::Mark;
 use crate::selector::SelectorIndex;
@@ -39,8 +40,10 @@ pub struct Backlog {
     pub enlisted: SeqSet,
     /// How many deliveries of a message have failed.
     pub failures: RangeMap<u64, u32>,
-    /// The size of the live messages, taking each one removed to be of average size.
+    /// The size of the live messages. Each one removed is taken to be of average size, unless `unsized_removals` is kept.
     pub bytes: u64,
+    /// Under a limit on bytes: the messages that are gone and still in `bytes`.
+    pub unsized_removals: Option<Box<SeqSet>>,
     /// Removed, and not yet noted in the log.
     pub unlogged_acks: SeqSet,
     pub consumers: Slab<Consumer>,
@@ -70,14 +73,6 @@ pub struct Rare {
     pub selectors: SelectorIndex,
     /// When the next delivery is within the rate limit, in microseconds.
     pub rate_clock: u64,
-}
-
-/// Why a message goes to another queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Expired,
-    Rejected,
-    Exhausted,
 }
 
 /// Since the broker started.
@@ -118,6 +113,7 @@ impl Backlog {
             enlisted: SeqSet::default(),
             failures: RangeMap::new(),
             bytes: 0,
+            unsized_removals: None,
             unlogged_acks: SeqSet::default(),
             consumers: Slab::new(),
             turn: 0,
@@ -172,11 +168,20 @@ impl Backlog {
 
     /// Removes messages whose removal the log already has.
     pub fn forget(&mut self, seqs: Range<u64>) -> u64 {
+        if let Some(removals) = &mut self.unsized_removals {
+            self.live.ranges(seqs.clone()).for_each(|(_, seqs)| removals.insert(seqs));
+        }
         let (before, removed) = (self.live.len(), self.live.remove(seqs.clone()));
         if removed == 0 {
             return 0;
         }
-        self.bytes -= (u128::from(self.bytes) * u128::from(removed) / u128::from(before)) as u64;
+        if self.unsized_removals.is_none() || removed == before {
+            self.bytes -=
+                (u128::from(self.bytes) * u128::from(removed) / u128::from(before)) as u64;
+        }
+        if removed == before {
+            self.unsized_removals.iter_mut().for_each(|removals| _ = removals.remove(ALL));
+        }
         self.ready.remove(seqs.clone());
         self.enlisted.remove(seqs.clone());
         if !self.failures.is_empty() {
@@ -193,6 +198,21 @@ impl Backlog {
             }
         }
         removed
+    }
+
+    /// Takes the real size of removed messages off `bytes`.
+    pub fn size_removals(&mut self, index: &mut Index, storage: &Storage) {
+        let removals = self.unsized_removals.get_or_insert_default();
+        while let Some(mut seqs) = removals.first_range(ALL, 1 << 16) {
+            let messages = index.find(seqs.start, storage).map(|stored| stored.messages);
+            seqs.end =
+                messages.map_or(seqs.start + 1, |messages| seqs.end.min(messages.seqs().end));
+            let average = self.bytes / (self.live.len() + removals.len());
+            self.bytes = self
+                .bytes
+                .saturating_sub(messages.map_or(average, |messages| messages.size(&seqs)));
+            removals.remove(seqs);
+        }
     }
 
     /// Applies an outcome. `slot` is the consumer's, unless it has detached.

@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 
 use super::Store;
 use super::index::Run;
+use super::moves::MOVE_PAUSE_MS;
 use super::notes::Note;
 use crate::broker::ConnectionId;
 use crate::broker::Refusal;
-use crate::broker::mail::{BacklogId, Command, Mail, Outcome, Reply};
+use crate::broker::mail::{BacklogId, Command, Exit, Mail, Outcome, Reply};
 use crate::broker::seqset::Ranges;
 use crate::broker::work::{Admitted, Part, Parties, Publish};
 use crate::log::{Head, Log, Mark, Messages, Position, Purpose, Resume, Room};
@@ -108,7 +109,7 @@ impl Store {
             let message_bytes = self.prepare(&mut part, spill);
             let notes = self.notes_of(&part, spill);
             let bytes = message_bytes + notes.iter().map(Vec::len).sum::<usize>();
-            let purpose = if message_bytes > 0 { Purpose::Messages } else { Purpose::Notes };
+            let purpose = if message_bytes > 0 { self.purpose_of(&part) } else { Purpose::Notes };
             match if bytes == 0 {
                 Room::Ready
             } else {
@@ -123,6 +124,15 @@ impl Store {
                 }
             }
         }
+    }
+
+    /// On a full disk, messages that must move to be consumed would otherwise keep it full.
+    fn purpose_of(&self, part: &Part) -> Purpose {
+        let consumed = |publish: &Publish| {
+            let mut backlogs = self.destinations[&self.numbers[&publish.place.id]].backlogs.iter();
+            publish.sender.moved && backlogs.any(|(_, backlog)| !backlog.consumers.is_empty())
+        };
+        if part.publishes.iter().all(consumed) { Purpose::Moves } else { Purpose::Messages }
     }
 
     /// Creates the part's destinations, and returns the size of its messages that go into the log.
@@ -301,31 +311,43 @@ impl Store {
                 let at = written.at.unwrap_or_else(|| self.storage.keep(written.record.clone()));
                 destination.admit(&messages, at, written.sender, self.now.unix);
                 if destination.has_limit() {
-                    destination.apply_limit();
+                    destination.apply_limit(&self.storage);
                 }
                 self.touch(number);
             }
         }
-        let by_consumer = matches!(commit.reply, Reply::Connection(..));
-        let moved_out = matches!(commit.reply, Reply::Mover) && !commit.acks.is_empty();
+        if matches!(commit.reply, Reply::Mover(_)) && !commit.acks.is_empty() {
+            self.moves_under_way -= 1;
+            if result.is_err() {
+                self.moves_resume_at = self.now.mono + MOVE_PAUSE_MS;
+            }
+        }
         for (id, ranges) in commit.acks {
             let Some((backlog, mut turn)) = self.work_on(id) else { continue };
             for seqs in ranges {
-                match result {
-                    Ok(()) if by_consumer => {
+                match (&commit.reply, result.is_ok()) {
+                    (Reply::Connection(..), true) => {
                         backlog.clear_suspects(&seqs);
                         backlog.counters.acknowledged += backlog.forget(seqs);
                     }
-                    Ok(()) => _ = backlog.forget(seqs),
-                    Err(_) if by_consumer => {
+                    (Reply::Mover(Exit::Rejected | Exit::Exhausted), true) => {
+                        backlog.counters.dead_lettered += backlog.forget(seqs)
+                    }
+                    (_, true) => _ = backlog.forget(seqs),
+                    (Reply::Connection(..), false) => {
                         backlog.settle(None, seqs, Outcome::RolledBack, &mut turn)
                     }
-                    Err(_) => backlog.move_failed(seqs, &mut turn),
+                    (&Reply::Mover(exit), false) => {
+                        let unmoved = backlog.enlisted.take(seqs);
+                        unmoved
+                            .into_iter()
+                            .for_each(|seqs| backlog.rare().leaving[exit as usize].insert(seqs));
+                    }
+                    (_, false) => backlog.move_failed(seqs, &mut turn),
                 }
             }
             self.upkeep.changed = true;
         }
-        self.moves_under_way -= usize::from(moved_out);
         mail.reply(commit.reply, result);
     }
 }

@@ -348,18 +348,20 @@ impl Destination {
 
     /// Drops the oldest messages of backlogs over their limit, if that is the policy, and tells
     /// producers how full the destination is.
-    pub fn apply_limit(&mut self) {
-        let (max_messages, max_bytes) = (
-            self.policy.max_messages.unwrap_or(u64::MAX),
-            self.policy.max_bytes.unwrap_or(u64::MAX),
-        );
-        for (slot, backlog) in
-            self.backlogs.iter_mut().filter(|_| self.policy.when_full == WhenFull::DropOldest)
-        {
-            while (backlog.live.len() > max_messages
-                || backlog.bytes > max_bytes && backlog.live.len() > 1)
-                && let Some(oldest) = backlog.ready.first_in(ALL)
-            {
+    pub fn apply_limit(&mut self, storage: &Storage) {
+        let Policy { max_messages, max_bytes, when_full, .. } = self.policy;
+        for (slot, backlog) in &mut self.backlogs {
+            loop {
+                if max_bytes.is_some() {
+                    backlog.size_removals(&mut self.index, storage);
+                }
+                let depth = backlog.live.len();
+                let over = max_messages.is_some_and(|max| depth > max)
+                    || max_bytes.is_some_and(|max| backlog.bytes > max && depth > 1);
+                let drops = over && when_full == WhenFull::DropOldest;
+                let Some(oldest) = drops.then(|| backlog.ready.first_in(ALL)).flatten() else {
+                    break;
+                };
                 backlog.counters.dropped += backlog.remove(oldest..oldest + 1);
                 enqueue(backlog, slot, &mut self.queued);
             }

@@ -81,6 +81,7 @@ pub struct Store {
     /// Backlogs with messages to move to another queue.
     leaving: BTreeSet<(u64, u64)>,
     moves_under_way: usize,
+    moves_resume_at: u64,
     /// Whether non-persistent messages go straight into the log, for want of memory.
     spilling: bool,
     /// How many more entries the queues' lookups may take.
@@ -119,6 +120,7 @@ impl Store {
             waiters: Vec::new(),
             leaving: BTreeSet::new(),
             moves_under_way: 0,
+            moves_resume_at: 0,
             spilling: false,
             lookup_room,
             busy_at: now.mono,
@@ -216,11 +218,11 @@ impl Store {
             };
             budget = budget.saturating_sub(self.serve(number, mail));
         }
-        self.start_moves(mail);
+        let moves_at = self.start_moves(mail);
         let upkeep_at = self.keep_up();
-        let log_at = self.tend_log();
+        let (log_at, shed_at) = (self.tend_log(), self.storage.log.shed_spares(now));
         let more_at = (!self.touched.is_empty()).then_some(now);
-        [upkeep_at, log_at, more_at, self.alarms.peek().map(|alarm| alarm.0.0)]
+        [moves_at, upkeep_at, log_at, shed_at, more_at, self.alarms.peek().map(|alarm| alarm.0.0)]
             .into_iter()
             .flatten()
             .min()
@@ -273,6 +275,10 @@ impl Store {
         for destination in self.destinations.values_mut() {
             let policy = config.policy(&destination.place.address);
             if std::mem::replace(&mut destination.policy, policy) != destination.policy {
+                destination
+                    .backlogs
+                    .iter_mut()
+                    .for_each(|(_, backlog)| backlog.unsized_removals = None);
                 changed.push(destination.number);
             }
         }
@@ -360,7 +366,7 @@ impl Store {
             );
         }
         if destination.has_limit() {
-            destination.apply_limit();
+            destination.apply_limit(&self.storage);
         }
         destination.index.read_ahead(&mut self.storage.log);
         // Finding the oldest live message means visiting every backlog, which has to be worth it.

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use super::Store;
-use super::backlog::Exit;
+
 use super::destination::Destination;
 use crate::amqp::message::{Summary, Value, rewrite};
 use crate::broker::directory::Place;
-use crate::broker::mail::{BacklogId, Mail, Reply};
+use crate::broker::mail::{BacklogId, Exit, Mail, Reply};
 use crate::broker::seqset::ALL;
 use crate::broker::work::{Sender, Work};
 use crate::config::Address;
@@ -26,24 +26,30 @@ pub const SUBSCRIPTION_PROPERTY: &str = "JMS_postino_subscription";
 pub const CLIENT_PROPERTY: &str = "JMS_postino_client_id";
 
 const MOVES_UNDER_WAY_MAX: usize = 4;
-const MOVE_BYTES: usize = 256 << 10;
+const MOVE_BYTES_MAX: u64 = 256 << 10;
+/// The wait after a move has been refused, as on a full disk.
+pub(super) const MOVE_PAUSE_MS: u64 = 100;
 
 impl Store {
-    /// Starts the next few moves.
-    pub(super) fn start_moves(&mut self, mail: &mut Mail) {
+    /// Starts the next few moves. Returns when to try again, if moves are paused.
+    pub(super) fn start_moves(&mut self, mail: &mut Mail) -> Option<u64> {
+        if self.now.mono < self.moves_resume_at {
+            return Some(self.moves_resume_at);
+        }
         while self.moves_under_way < MOVES_UNDER_WAY_MAX
             && let Some(id) = self.leaving.pop_first()
         {
             let id = BacklogId { store: self.id, destination: id.0, subscription: id.1 };
-            let mut work = Work::default();
             for exit in [Exit::Expired, Exit::Rejected, Exit::Exhausted] {
+                let mut work = Work::default();
                 self.gather(id, exit, &mut work);
-            }
-            if !work.is_empty() {
-                self.moves_under_way += 1;
-                work.submit(&Reply::Mover, &self.shared, mail);
+                if !work.is_empty() {
+                    self.moves_under_way += 1;
+                    work.submit(&Reply::Mover(exit), &self.shared, mail);
+                }
             }
         }
+        None
     }
 
     fn gather(&mut self, id: BacklogId, exit: Exit, work: &mut Work) {
@@ -67,6 +73,7 @@ impl Store {
             key.and_then(|key| key.client_id.as_deref()).map(|id| (CLIENT_PROPERTY, id.into())),
         );
 
+        let move_bytes = MOVE_BYTES_MAX.min(self.storage.log.segment_bytes() / 16) as usize;
         let Some((backlog, mut turn)) = self.work_on(id) else { return };
         let Some(targets) = targets else {
             let leaving = backlog.rare().leaving[exit as usize].take(ALL);
@@ -74,7 +81,7 @@ impl Store {
                 .into_iter()
                 .for_each(|seqs| backlog.counters.dropped += backlog.remove(seqs));
         };
-        while work.bytes() < MOVE_BYTES
+        while work.bytes() < move_bytes
             && let Some(seq) = backlog.rare().leaving[exit as usize].first_in(ALL)
         {
             backlog.rare().leaving[exit as usize].remove(seq..seq + 1);
@@ -91,7 +98,6 @@ impl Store {
                         &rewrite(stored.messages.get(seq), &properties, &[]),
                     ) =>
                 {
-                    backlog.counters.dead_lettered += u64::from(exit != Exit::Expired);
                     work.acknowledge(id, seq..seq + 1);
                 }
                 _ => backlog.move_failed(seq..seq + 1, &mut turn),

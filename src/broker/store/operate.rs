@@ -165,7 +165,7 @@ impl Outlet {
         let sender = Sender { client: subscription.map_or(0, |it| it.id), ..Sender::MOVER };
         let publish = work.publish(place, sender, message, &summary);
         if self.limit.is_some() {
-            publish.admit();
+            publish.admit(message.len() as u64);
         }
         Ok(())
     }

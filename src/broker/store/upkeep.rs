@@ -44,6 +44,10 @@ pub struct Upkeep {
     /// Runs to copy into the log, by destination and first sequence number.
     to_copy: VecDeque<(u64, u64)>,
     copying_bytes: u64,
+    /// Whether they come from memory.
+    spilling: bool,
+    /// Whether the last compaction was planned on a full disk. Its copies may use the log's last spare.
+    rescuing: bool,
     swept_at: u64,
 }
 
@@ -103,7 +107,8 @@ impl Store {
         let segment = self.commits.resume(log).from.segment;
         let rolled = segment != upkeep.taken_in_segment;
         let grown = log.appended_bytes() - upkeep.taken_after_bytes;
-        let may_free = (rolled || upkeep.changed)
+        let newly_short = log.shortage().is_some() && !upkeep.rescuing;
+        let may_free = (rolled || upkeep.changed || newly_short && self.is_done_copying())
             && log.segments().next().is_some_and(|(oldest, _)| oldest < segment);
         if (rolled && may_free || grown > REPLAY_BYTES)
             && grown >= upkeep.size * LOG_BYTES_PER_CHECKPOINT_BYTE
@@ -122,8 +127,12 @@ impl Store {
         if self.upkeep.unwritten.is_some() || self.storage.log.is_checkpointing() {
             return;
         }
+        let head = self.commits.resume(&self.storage.log).from.segment;
+        let live_bytes = self.sweep(head);
+        if self.commits.is_idle() && !live_bytes.contains_key(&head) {
+            self.storage.log.give_up_head();
+        }
         let resume = self.commits.resume(&self.storage.log);
-        let live_bytes = self.sweep(resume.from.segment);
         let mut destinations: Vec<_> =
             self.destinations.values().filter_map(|destination| image(destination)).collect();
         destinations.sort_unstable_by_key(|image| image.number);
@@ -176,14 +185,20 @@ impl Store {
             pinned.iter().fold((0, 0), |sum, segment| (sum.0 + segment.1, sum.1 + segment.2));
         pinned.sort_unstable_by_key(|&(id, live, length)| (live * 1024 / length.max(1), id));
         let (mut victims, mut to_copy) = (Vec::new(), 0);
+        (self.upkeep.rescuing, self.upkeep.spilling) =
+            (self.storage.log.shortage().is_some(), false);
         for (id, bytes, length) in pinned {
-            if held <= live + live / 2 + segment_bytes * 2
-                || bytes * 5 > length * 3
-                || to_copy > segment_bytes * 2
-            {
+            let worth_it = if self.upkeep.rescuing {
+                to_copy + bytes <= segment_bytes / 2
+            } else {
+                held > live + live / 2 + segment_bytes * 2
+                    && bytes * 5 <= length * 3
+                    && to_copy <= segment_bytes * 2
+            };
+            if !worth_it {
                 break;
             }
-            (held, to_copy) = (held - (length - bytes), to_copy + bytes);
+            (held, to_copy) = (held - length.saturating_sub(bytes), to_copy + bytes);
             victims.push(id);
         }
         if !victims.is_empty() {
@@ -195,6 +210,7 @@ impl Store {
     /// Frees consumed records in memory, and has live ones moved to the log until `keep_bytes` remain.
     fn plan_spill(&mut self, keep_bytes: u64) {
         self.sweep(0);
+        self.upkeep.spilling = true;
         let mut excess = self.storage.memory_bytes().saturating_sub(keep_bytes);
         self.plan_copies(|run| {
             let chosen = run.in_memory() && excess > 0;
@@ -220,27 +236,40 @@ impl Store {
     }
 
     fn copy_some(&mut self) {
-        while self.upkeep.copying_bytes < COPY_BYTES_UNDER_WAY
-            && let Some(&(number, first)) = self.upkeep.to_copy.front()
-        {
-            if let Some(destination) = self.destinations.get(&number)
-                && let Some(run) = destination.index.locate(first).map(|at| destination.index.runs[at])
+        while self.upkeep.copying_bytes < COPY_BYTES_UNDER_WAY && !self.upkeep.to_copy.is_empty() {
+            // Part of a segment, copied into the last spare, would pin that and free nothing.
+            let (count, purpose) = if self.upkeep.rescuing && !self.upkeep.spilling {
+                (self.upkeep.to_copy.len(), Purpose::Notes)
+            } else {
+                (1, Purpose::Messages)
+            };
+            let copy = |&(number, first): &(u64, u64)| {
+                let destination = self.destinations.get(&number)?;
+                let run = destination.index.runs[destination.index.locate(first)?];
                 // A damaged run stays where it is, and keeps its segment.
-                && self.storage.verify(&run)
-            {
-                let copies = live_copies(destination, run, &self.storage);
-                let bytes = copies.iter().map(|(_, bundle, _)| bundle.record_bytes()).sum();
-                match if bytes == 0 {
-                    Room::Ready
-                } else {
-                    self.storage.log.room(bytes, Purpose::Messages, self.now.mono)
-                } {
-                    Room::Ready => self.append_copies(number, run, copies),
-                    Room::Soon => return,
-                    Room::Full(_) => return self.upkeep.to_copy.clear(),
-                }
+                self.storage
+                    .verify(&run)
+                    .then(|| (number, run, live_copies(destination, run, &self.storage)))
+            };
+            let runs: Vec<_> = self.upkeep.to_copy.range(..count).filter_map(copy).collect();
+            let bytes = runs
+                .iter()
+                .flat_map(|(.., copies)| copies)
+                .map(|(_, bundle, _)| bundle.record_bytes())
+                .sum();
+            let room = if bytes == 0 {
+                Room::Ready
+            } else {
+                self.storage.log.room(bytes, purpose, self.now.mono)
+            };
+            match room {
+                Room::Ready => runs
+                    .into_iter()
+                    .for_each(|(number, run, copies)| self.append_copies(number, run, copies)),
+                Room::Soon => return,
+                Room::Full(_) => return self.upkeep.to_copy.clear(),
             }
-            self.upkeep.to_copy.pop_front();
+            self.upkeep.to_copy.drain(..count);
         }
     }
 
