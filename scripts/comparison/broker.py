@@ -21,7 +21,7 @@ from harness import ROOT
 from harness.broker import binary, free_port
 
 from . import Failure, TimedOut
-from .processes import Tree
+from .processes import SAMPLE_SECONDS, Meter, Tree
 from .rows import Kind, Need, Row
 
 START_SECONDS_MAX = 40
@@ -146,6 +146,16 @@ class Broker(ABC):
     def signal(self, number: signal.Signals) -> None:
         for tree in self.trees:
             tree.signal(number)
+
+    def settle(self, seconds_max: float) -> None:
+        """Lets it finish compiling and cleaning up, so that its next row does not pay for that."""
+        meter, deadline = Meter(self.tree), time.monotonic() + seconds_max
+        meter.sample()
+        while time.monotonic() < deadline:
+            time.sleep(SAMPLE_SECONDS)
+            meter.sample()
+            if meter.cpu[-1] - meter.cpu[-2] < SAMPLE_SECONDS / 5:
+                return
 
     def stop(self) -> None:
         """Lets it shut down, and keeps its data."""

@@ -32,6 +32,8 @@ def measure(broker: Broker, row: Row, repeat: int, paced_rate: int) -> Result:
             raise Unsupported(broker.lacks[row.need])
         broker.signal(signal.SIGCONT)
         result.figures = turn.take()
+        if broker.is_running():
+            broker.settle(turn.seconds / 3)
     except Failure as failure:
         result.status, result.reason = failure.status, str(failure)
         # What it has left to do must not count against its next row.
@@ -79,6 +81,7 @@ class Turn:
             rows = {row.name: row for row in ROWS}
             for name in self.broker.warm_up:
                 Turn(self.broker, rows[name]).timed()
+            self.broker.settle(2 * self.seconds)
             self.broker.is_warm = True
 
     @contextmanager
