@@ -17,6 +17,13 @@ use crate::broker::{ConnectionId, Peer};
 /// A pending read owns its buffer, so that starts small and follows the traffic.
 const READ_BYTES_MIN: usize = 2 << 10;
 const READ_BYTES_MAX: usize = 512 << 10;
+/// Records are decrypted in pieces that stay in the cache until the shard has read them.
+const OPEN_BYTES: usize = 128 << 10;
+
+thread_local! {
+    /// Decrypted bytes on their way to the shard. One serves all the connections of a core.
+    static PLAIN: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// A client that has been accepted, on its way to a core.
 pub struct Arrival {
@@ -43,7 +50,7 @@ impl<D: Driver> Socket<D> {
                 // A session that is closed takes nothing more.
                 return slices.is_empty().then_some(slices).ok_or(io::ErrorKind::WriteZero.into());
             }
-            D::send(&self.io, vec![records]).await?;
+            D::send(&self.io, records).await?;
             if slices.is_empty() {
                 return Ok(slices);
             }
@@ -98,11 +105,21 @@ fn deliver<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>, byte
         core.with_shard(|shard| shard.receive(id, bytes));
         return true;
     };
-    let (mut session, mut plain) = (session.borrow_mut(), Vec::new());
-    let opened = session.open(bytes, &mut plain);
-    if !plain.is_empty() {
-        core.with_shard(|shard| shard.receive(id, &plain));
-    }
+    let (mut session, mut rest) = (session.borrow_mut(), bytes);
+    let opened = PLAIN.with_borrow_mut(|plain| {
+        loop {
+            let piece;
+            (piece, rest) = rest.split_at(rest.len().min(OPEN_BYTES));
+            plain.clear();
+            let opened = session.open(piece, plain);
+            if !plain.is_empty() {
+                core.with_shard(|shard| shard.receive(id, plain));
+            }
+            if rest.is_empty() || !matches!(opened, Ok(true)) {
+                return opened;
+            }
+        }
+    });
     if session.has_output() {
         socket.may_write.notify_one();
     }

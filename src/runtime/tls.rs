@@ -17,6 +17,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{Connection, InvalidMessage, RootCertStore, ServerConfig};
+use smallvec::SmallVec;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use x509_cert::Certificate;
@@ -29,7 +30,7 @@ use crate::broker::limits::HANDSHAKE_MS;
 use crate::config::TlsConfig;
 
 /// How much is encrypted for one send, so that a large message is never copied whole.
-const SEAL_BYTES: usize = 256 << 10;
+const RECORDS_PER_SEND: usize = 16;
 /// The most plain text in a record, and the most that a record adds to it.
 const RECORD_BYTES: usize = 16 << 10;
 const RECORD_OVERHEAD_BYTES: usize = 29;
@@ -226,7 +227,6 @@ impl Session {
     /// Appends to `plain` all that can be decrypted once `records` have come.
     /// Returns whether the peer may send more.
     pub fn open(&mut self, mut records: &[u8], plain: &mut Vec<u8>) -> io::Result<bool> {
-        plain.reserve(records.len() + RECORD_BYTES.min(records.len()));
         loop {
             let state = self.0.process_new_packets().map_err(io::Error::other)?;
             let (mut reader, end) =
@@ -245,22 +245,32 @@ impl Session {
     }
 
     /// Takes a bounded amount off the front of `slices`, and returns its records, after any that
-    /// the session itself has to send.
-    pub fn seal(&mut self, slices: &mut Vec<Bytes>) -> io::Result<Bytes> {
-        let mut room = SEAL_BYTES;
-        let front = slices.iter().map_while(|slice| {
-            let taken = (room > 0).then(|| &slice[..slice.len().min(room)])?;
-            room -= taken.len();
-            Some(IoSlice::new(taken))
-        });
-        let taken = self.0.writer().write_vectored(&front.collect::<Vec<_>>())?;
-        advance(slices, taken);
-        let mut records =
-            Vec::with_capacity(taken + taken.div_ceil(RECORD_BYTES) * RECORD_OVERHEAD_BYTES);
-        while self.has_output() {
-            self.0.write_tls(&mut records)?;
+    /// the session itself has to send. One is made at a time, so that its copies stay in the cache.
+    pub fn seal(&mut self, slices: &mut Vec<Bytes>) -> io::Result<Vec<Bytes>> {
+        let (mut records, mut sealed) = (Vec::new(), 0);
+        let mut vectors: Vec<_> = slices.iter().map(|slice| IoSlice::new(slice)).collect();
+        let mut rest = &mut vectors[..];
+        while records.len() < RECORDS_PER_SEND {
+            let mut room = RECORD_BYTES;
+            let front = rest.iter().map_while(|slice| {
+                let taken = (room > 0).then(|| &slice[..slice.len().min(room)])?;
+                room -= taken.len();
+                Some(IoSlice::new(taken))
+            });
+            let taken = self.0.writer().write_vectored(&front.collect::<SmallVec<[_; 40]>>())?;
+            IoSlice::advance_slices(&mut rest, taken);
+            sealed += taken;
+            if !self.has_output() {
+                break;
+            }
+            let mut record = Vec::with_capacity(taken + RECORD_OVERHEAD_BYTES);
+            while self.has_output() {
+                self.0.write_tls(&mut record)?;
+            }
+            records.push(record.into());
         }
-        Ok(records.into())
+        advance(slices, sealed);
+        Ok(records)
     }
 
     pub fn has_output(&self) -> bool {

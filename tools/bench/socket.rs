@@ -17,6 +17,8 @@ use crate::plan::Plan;
 
 const READ_BYTES_MIN: usize = 8 * 1024;
 const READ_BYTES_MAX: usize = 512 * 1024;
+/// Less, so that the records and their plain text fit in the cache together.
+const READ_RECORD_BYTES_MAX: usize = 256 * 1024;
 const SLICES_PER_WRITE_MAX: usize = 1024;
 
 pub struct Socket {
@@ -109,7 +111,7 @@ impl Socket {
         match &mut self.tls {
             None => self.unsent.extend(self.taken.drain(..)),
             Some(tls) if self.unsent.is_empty() && !self.taken.is_empty() => {
-                self.unsent.push_back(tls.session.seal(&mut self.taken)?);
+                self.unsent.extend(tls.session.seal(&mut self.taken)?);
             }
             Some(_) => {}
         }
@@ -119,9 +121,13 @@ impl Socket {
     /// Reads once.
     pub fn read(&mut self, input: &mut Input, engine: &Engine) -> Result<(), Error> {
         let Some(Cipher { session, records }) = &mut self.tls else {
-            return input.read(&mut self.stream, engine.bytes_wanted(input.bytes()));
+            return input.read(
+                &mut self.stream,
+                engine.bytes_wanted(input.bytes()),
+                READ_BYTES_MAX,
+            );
         };
-        records.read(&mut self.stream, 0)?;
+        records.read(&mut self.stream, 0, READ_RECORD_BYTES_MAX)?;
         input.buffer.truncate(input.filled);
         // A peer that ends the session also ends the stream, which the next read shows.
         session.open(records.bytes(), &mut input.buffer).map_err(Error::Io)?;
@@ -131,7 +137,7 @@ impl Socket {
 }
 
 impl Input {
-    fn read(&mut self, stream: &mut TcpStream, wanted: usize) -> Result<(), Error> {
+    fn read(&mut self, stream: &mut TcpStream, wanted: usize, grow_to: usize) -> Result<(), Error> {
         let size = wanted.max(self.filled + READ_BYTES_MIN);
         if self.buffer.len() < size {
             self.buffer.resize(size, 0);
@@ -142,7 +148,7 @@ impl Input {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
             Err(cause) => return Err(Error::Io(cause)),
         }
-        if self.filled == self.buffer.len() && self.filled < READ_BYTES_MAX {
+        if self.filled == self.buffer.len() && self.filled < grow_to {
             self.buffer.resize(2 * self.filled, 0);
         }
         Ok(())
