@@ -16,7 +16,7 @@ use crate::log::{Log, Messages, Position, Record};
 const RUN_RECORDS_MAX: u8 = 16;
 const RUN_BYTES_MAX: usize = 256 << 10;
 /// What a record in memory costs besides its bytes.
-const MEMORY_OVERHEAD_BYTES: u64 = 128;
+const MEMORY_OVERHEAD_BYTES: u64 = 192;
 const READ_AHEAD_BYTES: u64 = 16 << 20;
 /// The segment number of runs in memory, whose offset is a key of [`Storage::memory`].
 const MEMORY: u32 = 0;
@@ -120,6 +120,9 @@ pub struct Run {
     /// Whether that check failed. Its records are then checked at each read.
     #[serde(skip)]
     pub damaged: bool,
+    /// Whether its first record points to the last of the run before it.
+    #[serde(skip)]
+    pub chained: bool,
 }
 
 /// Checkpoints hold only durable runs.
@@ -130,6 +133,23 @@ fn durable() -> bool {
 impl Run {
     pub fn seqs(&self) -> Range<u64> {
         self.first..self.first + u64::from(self.span)
+    }
+
+    /// Takes in the run after it, if the two can be one.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let joins = next.chained
+            && !self.in_memory()
+            && (self.seqs().end, self.last.segment, self.durable)
+                == (next.first, next.last.segment, next.durable)
+            && self.records + next.records <= RUN_RECORDS_MAX
+            && self.bytes as usize + next.bytes as usize <= RUN_BYTES_MAX
+            && self.span.checked_add(next.span).is_some();
+        if joins {
+            (self.span, self.stored, self.records) =
+                (self.span + next.span, self.stored + next.stored, self.records + next.records);
+            (self.bytes, self.last) = (self.bytes + next.bytes, next.last);
+        }
+        joins
     }
 
     pub fn in_memory(&self) -> bool {
@@ -154,29 +174,21 @@ impl Index {
     pub fn push(&mut self, messages: &Messages, at: Position) {
         let (seqs, head, bytes) = (messages.seqs(), messages.head(), messages.bytes().len());
         let count = (seqs.end - seqs.start) as u16;
-        if let Some(run) = self.runs.back_mut()
-            && !run.in_memory()
-            && run.last == (Position { offset: head.previous, ..at })
-            && (run.seqs().end, run.durable) == (seqs.start, head.durable)
-            && run.records < RUN_RECORDS_MAX
-            && run.bytes as usize + bytes <= RUN_BYTES_MAX
-        {
-            // A message takes at least 5 bytes, so the limit on bytes keeps these in range.
-            (run.span, run.stored) = (run.span + count, run.stored + count);
-            (run.records, run.bytes, run.last) = (run.records + 1, run.bytes + bytes as u32, at);
-        } else {
-            let (first, durable) = (seqs.start, head.durable);
-            self.runs.push_back(Run {
-                first,
-                span: count,
-                stored: count,
-                records: 1,
-                bytes: bytes as u32,
-                last: at,
-                durable,
-                verified: true,
-                damaged: false,
-            });
+        let previous = Position { offset: head.previous, ..at };
+        let run = Run {
+            first: seqs.start,
+            span: count,
+            stored: count,
+            records: 1,
+            bytes: bytes as u32,
+            last: at,
+            durable: head.durable,
+            verified: true,
+            damaged: false,
+            chained: self.runs.back().is_some_and(|last| last.last == previous),
+        };
+        if !self.runs.back_mut().is_some_and(|last| last.absorb(&run)) {
+            self.runs.push_back(Run { chained: false, ..run });
         }
     }
 
@@ -222,6 +234,15 @@ impl Index {
             if bytes > READ_AHEAD_BYTES {
                 break;
             }
+        }
+    }
+
+    /// Makes one run of neighbours that were copied together.
+    pub fn join_runs(&mut self) {
+        if self.runs.iter().any(|run| run.chained) {
+            let mut runs = Vec::from(std::mem::take(&mut self.runs));
+            runs.dedup_by(|next, run| run.absorb(next));
+            self.runs = runs.into_iter().map(|run| Run { chained: false, ..run }).collect();
         }
     }
 

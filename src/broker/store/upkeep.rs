@@ -44,6 +44,8 @@ pub struct Upkeep {
     /// Runs to copy into the log, by destination and first sequence number.
     to_copy: VecDeque<(u64, u64)>,
     copying_bytes: u64,
+    /// The destination of the last copy, the sequence number after it, and its last record.
+    last_copy: (u64, u64, Position),
     /// Whether they come from memory.
     spilling: bool,
     /// Whether the last compaction was planned on a full disk. Its copies may use the log's last spare.
@@ -164,7 +166,12 @@ impl Store {
     fn sweep(&mut self, head: SegmentId) -> BTreeMap<SegmentId, u64> {
         let mut live_bytes = BTreeMap::new();
         let mut lookup_entries = 0;
+        // A copy under way will replace its run as that was.
+        let may_join = self.is_done_copying();
         for destination in self.destinations.values_mut() {
+            if may_join {
+                destination.index.join_runs();
+            }
             lookup_entries += destination.lookups.sweep(self.now.mono);
             sweep(destination, &mut self.storage, |run, live| {
                 run.verified &= run.in_memory() || run.last.segment + WARM_SEGMENTS >= head;
@@ -275,15 +282,13 @@ impl Store {
 
     fn append_copies(&mut self, number: u64, old: Run, copies: Vec<(Head, Bundle, u16)>) {
         let log = &mut self.storage.log;
-        let mut run = Run {
-            stored: 0,
-            records: 0,
-            bytes: 0,
-            last: Position::default(),
-            verified: true,
-            ..old
-        };
         let resume = log.resume();
+        // Copies of neighbouring runs point to each other, so that a sweep can make one run of them.
+        let (previous_number, previous_end, previous) = self.upkeep.last_copy;
+        let chained = (previous_number, previous_end, previous.segment)
+            == (number, old.first, resume.from.segment);
+        let last = if chained { previous } else { Position::default() };
+        let mut run = Run { stored: 0, records: 0, bytes: 0, last, verified: true, chained, ..old };
         for (head, bundle, live) in copies {
             let (at, record) =
                 log.append(bundle.finish(&Head { copy: true, previous: run.last.offset, ..head }));
@@ -291,6 +296,7 @@ impl Store {
                 (run.stored + live, run.records + 1, run.bytes + record.len() as u32, at);
         }
         if run.records > 0 {
+            self.upkeep.last_copy = (number, run.seqs().end, run.last);
             self.upkeep.copying_bytes += u64::from(run.bytes);
             self.commits.relocate(log.placed(), resume, number, run);
         }
