@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::net::UnixStream;
 
-use super::mark::{Identity, Marker, POSITION};
+use super::mark::{Identity, Marker};
+use crate::amqp::message::POSITION;
 use crate::amqp::{Attach, ExpiryPolicy, LinkId, Outcome, SaslInit};
 use crate::client::{self, Address, Client, Endpoint, Tls};
 use crate::config::{AmqpUrl, BridgeConfig};

@@ -10,11 +10,8 @@ use blake2::{Blake2s256, Digest};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::amqp::codec::{DecodeError, Entries, Item, Items, Reader, Writer, descriptor};
-use crate::amqp::message::{Field, Summary, View, write_header};
+use crate::amqp::message::{Field, POSITION, Summary, View, write_header};
 
-/// The link capability that asks a source where it keeps each message, and the delivery annotation
-/// with the answer.
-pub(super) const POSITION: &str = "x-opt-postino-position";
 /// The message annotation that lists the bridges crossed, with commas between them. It is a string
 /// because some brokers keep only annotations of simple types.
 const TRAIL: &str = "x-opt-postino-bridges";

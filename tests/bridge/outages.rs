@@ -126,8 +126,8 @@ fn message_that_the_target_will_never_take_is_rejected_at_the_source() {
     assert!(browse(&near.url(), "DLQ.out").is_empty());
 }
 
-/// Kills each side twice while `messages` cross, and expects them all, once and in order.
-fn cross_through_kills(messages: impl Iterator<Item = Builder>) {
+/// Kills each side twice while 6000 `messages` cross, and returns the numbers of all that arrive.
+fn cross_through_kills(messages: impl Iterator<Item = Builder>) -> Vec<i64> {
     // The limit keeps the bridge from finishing before the kills.
     let mut far = start(&format!("{NO_DUPLICATES}max_messages = 1000\nwhen_full = 'block'"));
     let mut near = start(&push("out", "in", &far.url()));
@@ -138,12 +138,19 @@ fn cross_through_kills(messages: impl Iterator<Item = Builder>) {
         [&mut far, &mut near][round % 2].restart_on_the_same_port();
     }
     got.extend(receive(&far.url(), "in", 2000));
-    assert!(numbers(&got) == Vec::from_iter(0..6000));
     wait_for("the source to empty", || browse(&near.url(), "out").is_empty().then_some(()));
     assert!(browse(&far.url(), "in").is_empty() && browse(&near.url(), "DLQ.out").is_empty());
+    numbers(&got)
 }
 
 #[test]
 fn messages_arrive_once_and_in_order_through_kills() {
-    cross_through_kills(numbered(0..6000));
+    assert!(cross_through_kills(numbered(0..6000)) == Vec::from_iter(0..6000));
+}
+
+#[test]
+fn messages_without_an_id_arrive_once_and_twins_both_arrive() {
+    let without_id = |n: i64| Builder::new().durable(true).property("n", n / 2);
+    let got = cross_through_kills((0..6000).map(without_id));
+    assert!(got == Vec::from_iter((0..6000).map(|n| n / 2)));
 }
