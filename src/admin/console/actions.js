@@ -9,7 +9,7 @@ const JOB_POLL_MS = 400;
 
 const JOBS = {
   purge: { verb: "Purge", done: "Purged", effect: "will be deleted for good." },
-  move: { verb: "Move", done: "Moved", effect: "will go to another destination." },
+  move: { verb: "Move", done: "Moved", effect: "will go to another queue." },
   retry: {
     verb: "Retry",
     done: "Retried",
@@ -28,7 +28,7 @@ export function jobButton(action, place, choice, changed) {
   const { verb, done, effect } = JOBS[action];
   const scope = choice.seqs ? "" : choice.selector ? " matching" : " all";
   return button(verb + scope, () => {
-    const to = h("input", { required: true, placeholder: "name, or topic://name" });
+    const to = h("input", { required: true, placeholder: "The name of a queue" });
     const progress = box("toolbar");
     const subject = [
       choice.seqs ? `Message ${choice.seqs.join(", ")} of ` : "Every message of ",

@@ -94,8 +94,8 @@ export function destinationPage(kind, view) {
 /** @param {Detail} detail */
 function tilesOf({ depth, ready, unacknowledged, consumers, oldest_ms, bytes: size, counters }) {
   return [
-    tile("Depth", count(depth), `${count(ready)} ready`),
-    tile("Oldest", duration(oldest_ms), `${bytes(size)} in all`),
+    tile("Depth", count(depth), `${count(ready)} ready, ${bytes(size)}`),
+    tile("Oldest", duration(oldest_ms)),
     tile("Consumers", count(consumers), `holding ${count(unacknowledged)}`),
     tile("Failed deliveries", count(counters.redelivered), `of ${count(counters.delivered)}`),
     tile("Dead-lettered", count(counters.dead_lettered), `${count(counters.expired)} expired`),

@@ -2,9 +2,14 @@
 
 import { box, button, form, h, submitButton } from "./dom.js";
 
-/** @param {string} title @param {Child[]} children */
-export function openDialog(title, ...children) {
-  const dialog = h("dialog", { ariaLabel: title }, h("h2", {}, title), children);
+/** @param {string} title @param {Child} actions Beside the title. @param {Child[]} children */
+export function openDialog(title, actions, ...children) {
+  const dialog = h(
+    "dialog",
+    { ariaLabel: title },
+    box("toolbar", h("h2", {}, title), actions),
+    children,
+  );
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
@@ -26,6 +31,7 @@ export function ask({ title, verb, danger }, content, act) {
   );
   const dialog = openDialog(
     title,
+    null,
     form(() => act().then(() => dialog.close()), content, buttons),
   );
 }

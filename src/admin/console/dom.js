@@ -125,6 +125,7 @@ export const select = (options, value) =>
 export function form(submit, ...children) {
   const problem = h("p", { className: "notice bad", role: "alert" });
   const element = h("form", {}, children, problem);
+  element.oninput = () => (problem.textContent = "");
   element.onsubmit = async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;

@@ -45,4 +45,5 @@ export function time(ms) {
 export const literal = (value) => JSON.stringify(value);
 
 /** @param {string} key Such as `max_deliveries`. */
-export const words = (key) => key.charAt(0).toUpperCase() + key.slice(1).replaceAll("_", " ");
+export const words = (key) =>
+  key.replaceAll("_", " ").replace(/\b(id|ttl)\b|^./g, (it) => it.toUpperCase());

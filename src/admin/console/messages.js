@@ -137,12 +137,12 @@ function showMessage(place, message, changed) {
   const dialog = openDialog(
     `Message ${message.seq}`,
     box(
-      "actions corner",
+      "actions",
+      jobButtons(place, [message], { seqs: [message.seq] }, gone),
       Object.assign(
         button("Close", () => dialog.close()),
         { autofocus: true },
       ),
-      jobButtons(place, [message], { seqs: [message.seq] }, gone),
     ),
     typeof origin === "string" &&
       h(

@@ -36,11 +36,7 @@ export function selectableFields() {
   const priority = h("input", { type: "number", min: "0", max: "9", value: "4", required: true });
   return {
     fields: [
-      field(
-        "Properties",
-        properties,
-        'One per line. Quote a string that looks like a number: code = "42"',
-      ),
+      field("Properties", properties, 'One per line. 42 is a number, and "42" a string.'),
       box(
         "row",
         field("Type", type),
