@@ -59,8 +59,15 @@ impl From<SelectorError> for Error {
 
 impl From<QueryRejection> for Error {
     fn from(rejection: QueryRejection) -> Self {
-        Self::invalid(rejection.body_text())
+        Self::invalid(without_preamble(&rejection.body_text()))
     }
+}
+
+/// Leaves out axum's "Failed to deserialize ...: ", which makes a typing error read like a fault.
+pub(super) fn without_preamble(text: &str) -> &str {
+    text.strip_prefix("Failed to deserialize")
+        .and_then(|it| it.split_once(": "))
+        .map_or(text, |it| it.1)
 }
 
 impl IntoResponse for Error {

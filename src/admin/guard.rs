@@ -15,7 +15,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::error::{Error, Result};
+use super::error::{Error, Result, without_preamble};
 use super::{App, State};
 
 /// From a request's head to its answer, the reading of its body included.
@@ -152,13 +152,17 @@ async fn with_json_error(response: Response) -> Response {
     }
     let (head, body) = response.into_parts();
     let text = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let cause = match head.status {
-        StatusCode::NOT_FOUND => "there is no such path; /api/openapi.json lists them".into(),
-        StatusCode::METHOD_NOT_ALLOWED => "this path does not take that method".into(),
-        StatusCode::PAYLOAD_TOO_LARGE => "a request's body may have at most 16 MiB".into(),
-        _ => String::from_utf8_lossy(&text),
+    let (mut status, text) = (head.status, String::from_utf8_lossy(&text));
+    let cause = match status {
+        StatusCode::NOT_FOUND => "there is no such path; /api/openapi.json lists them",
+        StatusCode::METHOD_NOT_ALLOWED => "this path does not take that method",
+        StatusCode::PAYLOAD_TOO_LARGE => "a request's body may have at most 16 MiB",
+        StatusCode::UNPROCESSABLE_ENTITY => {
+            status = StatusCode::BAD_REQUEST;
+            // The text names the field, which says more than a place in JSON that nobody typed.
+            without_preamble(text.rsplit_once(" at line ").map_or(&text, |(cause, _)| cause))
+        }
+        _ => without_preamble(&text),
     };
-    let unprocessable = head.status == StatusCode::UNPROCESSABLE_ENTITY;
-    Error::new(if unprocessable { StatusCode::BAD_REQUEST } else { head.status }, cause)
-        .into_response()
+    Error::new(status, cause).into_response()
 }

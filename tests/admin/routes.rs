@@ -40,7 +40,10 @@ fn bad_routes_are_refused_and_change_nothing() {
     broker.ask("DELETE /api/route?from=a", Value::Null).refused(409, "configuration file");
     broker.ask("DELETE /api/route?from=b", Value::Null).refused(404, "no route");
     let route = json!({ "from": "b", "rules": [{ "when": "x =", "to": "c" }] });
-    broker.ask("PUT /api/route", route).refused(400, "position");
+    let cause =
+        "rules[0].when: invalid selector at position 4: expected a name or a value, found the end";
+    let answer = broker.ask("PUT /api/route", route);
+    assert_eq!((answer.status, answer.json()), (400, json!({ "error": cause })));
     assert_eq!(column(&broker.get("routes"), "source"), ["file"]);
 }
 
