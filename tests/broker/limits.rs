@@ -4,8 +4,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
+use postino::amqp::message::Builder;
+
 use crate::bulk::{self, bench, take_all};
-use crate::peer::{Peer, Producer, bodies, fill, text};
+use crate::peer::{Peer, Producer, bodies, fill, soon, text};
 use crate::space::segment_bytes;
 use crate::support::{Broker, PATIENCE, wait_for};
 
@@ -21,6 +23,16 @@ async fn send_until_refused(producer: &mut Producer, size: usize) -> (usize, Str
         }
     }
     panic!("nothing was refused");
+}
+
+/// Returns once one blank message is accepted.
+async fn wait_for_room(producer: &mut Producer) {
+    let retries = async {
+        while producer.try_send(" ".repeat(100_000)).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    soon("room on the disk", retries).await;
 }
 
 async fn take_trimmed(broker: &Broker, queue: &str) -> Vec<String> {
@@ -123,8 +135,7 @@ async fn full_disk_refuses_sends_with_the_reason_and_still_starts_and_drains() {
             assert_eq!(take_trimmed(&broker, "q").await, bodies(0..sent));
             let mut peer = Peer::connect(&broker).await;
             let mut producer = peer.producer("q").await;
-            let room = async { while producer.try_send(" ".repeat(50_000)).await.is_err() {} };
-            crate::peer::soon("room on the disk", room).await;
+            wait_for_room(&mut producer).await;
             assert_eq!(take_trimmed(&broker, "q").await, [""]);
         }
     }
@@ -160,4 +171,76 @@ async fn without_descriptors_new_connections_are_refused_and_storage_goes_on() {
     let mut client = bulk::connect(&broker).await;
     let link = bulk::receiver(&mut client, "q", None).await;
     assert_eq!(bulk::drain(&mut client, link, 1000).await.len(), 100);
+}
+
+#[tokio::test]
+async fn full_disk_frees_up_although_an_old_message_pins_each_segment() {
+    let broker = Broker::start(&["--cores", "1", "--disk-limit", "10MiB"], "");
+    let mut peer = Peer::connect(&broker).await;
+    let (mut old, mut busy) = (peer.producer("old").await, peer.producer("busy").await);
+    let mut kept = 0;
+    while old.try_send(kept).await.is_ok() {
+        kept += 1;
+        assert!(kept < 1000, "nothing was refused");
+        if busy.try_send(" ".repeat(100_000)).await.is_err() {
+            break;
+        }
+    }
+    take_all(&broker, "busy").await;
+    wait_for_room(&mut busy).await;
+    assert_eq!(take_all(&broker, "old").await, bodies(0..kept));
+}
+
+#[tokio::test]
+async fn full_disk_still_lets_dead_letters_be_drained() {
+    let broker = Broker::start(&["--cores", "1", "--disk-limit", "6MiB"], "");
+    let mut peer = Peer::connect(&broker).await;
+    let mut producer = peer.producer("jobs").await;
+    let (sent, _) = send_until_refused(&mut producer, 100_000).await;
+    let mut consumer = peer.consumer("jobs", 1000).await;
+    let held = consumer.hold(sent).await;
+    consumer.0.reject_all(&held, None).await.unwrap();
+    let mut dead = peer.consumer("DLQ.jobs", 1000).await;
+    for _ in 0..sent {
+        dead.take(1).await;
+    }
+    wait_for_room(&mut producer).await;
+}
+
+#[tokio::test]
+async fn disk_space_that_one_core_has_freed_serves_the_others() {
+    let cores = std::thread::available_parallelism().unwrap().get().min(2);
+    let config =
+        format!("[[queue]]\nname = 'a'\ncore = 0\n[[queue]]\nname = 'b'\ncore = {}", cores - 1);
+    let broker = Broker::start(&["--cores", &cores.to_string(), "--disk-limit", "6MiB"], &config);
+    let mut peer = Peer::connect(&broker).await;
+    for queue in ["a", "b", "a"] {
+        let mut producer = peer.producer(queue).await;
+        wait_for_room(&mut producer).await;
+        let (sent, _) = send_until_refused(&mut producer, 100_000).await;
+        assert_eq!(take_all(&broker, queue).await.len(), sent + 1);
+    }
+}
+
+#[tokio::test]
+async fn burst_is_rejected_from_where_it_passes_max_bytes() {
+    let broker = limited("max_bytes = 100_000\nwhen_full = 'reject'");
+    let mut client = bulk::connect(&broker).await;
+    let link = bulk::sender(&mut client, "small").await;
+    let message = Builder::new().durable(true).data(vec![0; 1000]).build();
+    for _ in 0..500 {
+        soon("credit", client.start_send(link, message.clone().into())).await.unwrap();
+    }
+    soon("close", client.close()).await.unwrap();
+    let stored = take_all(&broker, "small").await.len();
+    assert!((80..=100).contains(&stored), "{stored} messages of 1000 bytes");
+}
+
+#[tokio::test]
+async fn max_bytes_holds_for_messages_of_mixed_sizes() {
+    let broker = limited("max_bytes = 100_000\nwhen_full = 'drop_oldest'");
+    fill(&broker, "small", 0..1000).await;
+    fill(&broker, "small", (0..20).map(|_| " ".repeat(19_000))).await;
+    let kept = take_all(&broker, "small").await;
+    assert_eq!(kept.iter().map(String::len).collect::<Vec<_>>(), [19_000; 5]);
 }
