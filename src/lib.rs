@@ -12,6 +12,7 @@ pub mod client;
 pub mod config;
 pub mod log;
 pub mod maintain;
+pub mod planted;
 pub mod route;
 pub mod runtime;
 pub mod selector;

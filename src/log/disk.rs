@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::SegmentId;
+use crate::planted::planted;
 
 /// The directory of one log. Every call blocks.
 pub trait Disk: Send + Sync {
@@ -143,6 +144,8 @@ pub(super) fn allocate_segment(
 ) -> io::Result<Arc<dyn Mapping>> {
     let name = segment_name(id);
     disk.allocate(&name, length)?;
-    disk.sync_directory()?;
+    if !planted!(NoDirectorySync) {
+        disk.sync_directory()?;
+    }
     disk.map(&name)
 }

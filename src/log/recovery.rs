@@ -17,6 +17,7 @@ use super::disk::{Disk, Mapping, allocate_segment, list_segments, segment_name};
 use super::record::{BatchHeader, Position, Record, Salt, SegmentId};
 use super::segments::{Segments, Space};
 use super::{Log, Resume};
+use crate::planted::planted;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
@@ -190,7 +191,7 @@ impl Recovery {
             checkpoint.sync(disk)?;
         }
         // After a kill or a failed sync, the last batch may be in the page cache alone.
-        if let Some(&(start, length)) = self.batches.last() {
+        if let Some(&(start, length)) = self.batches.last().filter(|_| !planted!(TrustPageCache)) {
             disk.write(
                 &segment_name(start.segment),
                 start.offset.into(),

@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::disk::{Job, Mapping, share};
 use super::record::{Salt, SegmentId};
+use crate::planted::planted;
 
 /// Consumed segments beyond this many spares are removed rather than reused.
 const SPARES_MAX: usize = 4;
@@ -232,7 +233,7 @@ impl Segments {
         let Some(Segment { mapping, bytes, .. }) = self.used.remove(&id) else { return };
         drop(bytes);
         // A send may still point into it. Removing the file leaves those bytes intact; reuse would not.
-        let unread = Arc::strong_count(&mapping) == 1;
+        let unread = Arc::strong_count(&mapping) == 1 || planted!(ReuseSegmentUnderSend);
         let wanted =
             self.spares.len() + self.reusable.len() + usize::from(self.preparing.is_some())
                 < SPARES_MAX;

@@ -20,6 +20,7 @@ use crate::broker::mail::{BacklogId, Command, Exit, Mail, Outcome, Reply};
 use crate::broker::seqset::Ranges;
 use crate::broker::work::{Admitted, Part, Parties, Publish};
 use crate::log::{Head, Log, Mark, Messages, Position, Purpose, Resume, Room};
+use crate::planted::planted;
 
 /// On a full disk, a part that only acknowledges waits this long for a checkpoint to make room.
 /// It cannot wait for ever: that checkpoint may need a vote that waits likewise.
@@ -203,7 +204,8 @@ impl Store {
         if !waits {
             return self.conclude(commit, Ok(()), mail);
         }
-        let mark = if logged { self.storage.log.placed() } else { 0 };
+        let mark =
+            if logged && !planted!(AcceptBeforeSync) { self.storage.log.placed() } else { 0 };
         if ticket.is_some() {
             self.commits.unvoted.push_back((mark, part.parties));
         }

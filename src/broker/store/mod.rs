@@ -41,6 +41,7 @@ use super::mail::{Attach, BacklogId, Command, ConsumerId, Event, Mail, Reply, So
 use super::seqset::{ALL, join_neighbours};
 use super::{Now, Refusal, Shared, StoreId};
 use crate::log::{Log, Mark};
+use crate::planted::planted;
 
 /// How many messages one destination, and all together, may have looked at in one turn.
 const DESTINATION_BUDGET: u64 = 4096;
@@ -195,7 +196,8 @@ impl Store {
                     self.list_unlogged(number);
                 }
                 self.log_settlements();
-                self.after(self.acks_mark, Waiter::Reply(reply, None), mail);
+                let mark = if planted!(CloseBeforeAcksAreSynced) { 0 } else { self.acks_mark };
+                self.after(mark, Waiter::Reply(reply, None), mail);
             }
         }
     }

@@ -14,6 +14,7 @@ use crate::broker::mail::Mail;
 use crate::broker::{Now, Options, Rules, Shared, StoreId};
 use crate::config::Config;
 use crate::log::{Disk, Position, Record, Recovery, RecoveryError};
+use crate::planted::planted;
 use hashbrown::HashMap;
 
 /// Opens a store on each log, given as its directory and its secret. Nothing is written until all
@@ -221,9 +222,10 @@ impl Replay<'_> {
                 }
                 Record::Note(note) => match decode(note, at, recovery)? {
                     Note::Joint { parties, records }
-                        if !parties
-                            .iter()
-                            .all(|(store, ticket)| tickets[*store].contains(ticket)) =>
+                        if !planted!(ReplayHalfACommit)
+                            && !parties
+                                .iter()
+                                .all(|(store, ticket)| tickets[*store].contains(ticket)) =>
                     {
                         void_records = records;
                     }

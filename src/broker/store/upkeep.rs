@@ -16,6 +16,7 @@ use super::lookup;
 use super::notes::{BacklogImage, DestinationImage, Image, SubscriptionImage};
 use crate::broker::seqset::ALL;
 use crate::log::{Bundle, Head, Mark, Position, Purpose, Room, SegmentId};
+use crate::planted::planted;
 
 /// Under load the log grows by this many times a checkpoint's size before the next is taken.
 const LOG_BYTES_PER_CHECKPOINT_BYTE: u64 = 64;
@@ -79,9 +80,9 @@ impl Store {
         if self.checkpoint_due().is_some_and(is_due) {
             self.take_checkpoint();
         }
-        let log = &mut self.storage.log;
+        let (log, hasty) = (&mut self.storage.log, planted!(RemoveSegmentBeforeCopyIsSynced));
         if let Some((_, contents, unneeded)) =
-            self.upkeep.unwritten.take_if(|(mark, ..)| *mark <= log.synced())
+            self.upkeep.unwritten.take_if(|(mark, ..)| *mark <= log.synced() || hasty)
         {
             log.checkpoint(contents, unneeded);
         }
@@ -298,6 +299,9 @@ impl Store {
         if run.records > 0 {
             self.upkeep.last_copy = (number, run.seqs().end, run.last);
             self.upkeep.copying_bytes += u64::from(run.bytes);
+            if planted!(RemoveSegmentBeforeCopyIsSynced) {
+                return self.relocated(number, run);
+            }
             self.commits.relocate(log.placed(), resume, number, run);
         }
     }
