@@ -38,6 +38,9 @@ impl Sender {
 pub struct Publish {
     pub place: Arc<Place>,
     pub bundle: Bundle,
+    /// What the sender asked for.
+    pub persistent: bool,
+    /// What the store makes of that, each time that it tries to start the part.
     pub durable: bool,
     pub sender: Sender,
     pub admitted: Option<Admitted>,
@@ -103,7 +106,7 @@ impl Work {
         summary: &Summary,
     ) -> &mut Publish {
         let fits = |open: &Publish| {
-            open.durable == summary.durable
+            open.persistent == summary.durable
                 && open.sender == sender
                 && open.bundle.has_room(message.len())
         };
@@ -144,6 +147,7 @@ impl Work {
         self.publishes.push(Publish {
             place: place.clone(),
             bundle,
+            persistent: durable,
             durable,
             sender,
             admitted: None,

@@ -18,7 +18,7 @@ use crate::message::Message;
 use crate::model::{Fate, Model, State};
 
 /// A transaction below this size is never refused for want of memory.
-const SMALL_TRANSACTION_BYTES: usize = 48 << 10;
+const SMALL_TRANSACTION_BYTES: usize = 3 << 10;
 
 /// What a client works on besides its connection.
 pub struct Scene {

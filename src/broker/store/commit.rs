@@ -142,7 +142,7 @@ impl Store {
         part.publishes.retain(|publish| {
             let Some(destination) = self.open_for_sends(&publish.place) else { return false };
             // With only live subscribers, nobody could get the message after a restart.
-            publish.durable &= destination.durable_backlogs > 0;
+            publish.durable = publish.persistent && destination.durable_backlogs > 0;
             bytes += if publish.durable || spill { publish.bundle.record_bytes() } else { 0 };
             true
         });
@@ -213,7 +213,7 @@ impl Store {
     }
 
     fn write(&mut self, publish: Publish, spill: bool) -> Written {
-        let Publish { place, bundle, durable, sender, admitted } = publish;
+        let Publish { place, bundle, durable, sender, admitted, .. } = publish;
         let destination = self.destinations.get_mut(&self.numbers[&place.id]).expect("prepared");
         let (logged, log) = (durable || spill, &mut self.storage.log);
         let head = Head {
