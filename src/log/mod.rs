@@ -173,9 +173,18 @@ impl Log {
         }
     }
 
-    /// Removes a spare that a log at rest does not need. Returns when to call again.
+    /// Gives up space that a log at rest does not need. Returns when to call again.
     pub fn shed_spares(&mut self, now: u64) -> Option<u64> {
-        self.segments.shed(now)
+        let segments = &mut self.segments;
+        let length = self.head.map_or(0, |head| segments.used[&head.segment].bytes.len() as u64);
+        // A segment that was lengthened for one large batch cannot be freed while it is the head.
+        if length > segments.length && segments.has_spares(1, 0) {
+            if now < segments.rests_at() {
+                return Some(segments.rests_at());
+            }
+            self.head = None;
+        }
+        segments.shed(now)
     }
 
     /// Appends a finished message record, for which there is [`Self::room`].

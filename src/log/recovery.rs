@@ -212,7 +212,8 @@ impl Recovery {
             if id < segments.next {
                 segments.adopt(id, mapping.clone());
             } else if id == segments.next_spare_id()
-                && let Ok(spare) = allocate_segment(disk, id, segment_bytes)
+                && let Ok(spare) =
+                    resize_spare(disk, id, segment_bytes, mapping.bytes().len() as u64)
             {
                 segments.adopt(id, spare);
             } else {
@@ -264,4 +265,16 @@ impl Recovery {
             ),
         }
     }
+}
+
+/// A spare that has no room to grow keeps its old length: consumers need it to free the disk.
+fn resize_spare(
+    disk: &dyn Disk,
+    id: SegmentId,
+    new: u64,
+    old: u64,
+) -> io::Result<Arc<dyn Mapping>> {
+    allocate_segment(disk, id, new).or_else(|error| {
+        if (1..new).contains(&old) { allocate_segment(disk, id, old) } else { Err(error) }
+    })
 }

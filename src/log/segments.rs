@@ -139,11 +139,12 @@ impl Segments {
         if self.preparing.is_some() || self.has_spares(count, bytes) || self.reuse() {
             return Ok(());
         }
+        // Lengthening comes last, so that a long spare is not left unused for want of another.
         let short = self
             .spares
             .front()
             .map(|spare| spare.bytes.len() as u64)
-            .filter(|&length| length < bytes);
+            .filter(|&length| length < bytes && self.spares.len() >= count);
         let (id, length) = match short {
             Some(_) => (self.next, bytes.next_multiple_of(4096)),
             None => (self.next_spare_id(), self.length),
@@ -247,12 +248,17 @@ impl Segments {
         }
     }
 
+    /// When the log will have gone a while without needing a new segment.
+    pub fn rests_at(&self) -> u64 {
+        self.advanced_at + REST_MS
+    }
+
     pub fn shed(&mut self, now: u64) -> Option<u64> {
         if self.spares.len() <= SPARES_AT_REST || self.preparing.is_some() {
             return None;
         }
-        if now < self.advanced_at + REST_MS {
-            return Some(self.advanced_at + REST_MS);
+        if now < self.rests_at() {
+            return Some(self.rests_at());
         }
         let Segment { mapping, .. } = self.spares.pop_back()?;
         // No spare can take its number until the file is gone.

@@ -221,8 +221,9 @@ impl Store {
             budget = budget.saturating_sub(self.serve(number, mail));
         }
         let moves_at = self.start_moves(mail);
+        let shed_at = self.storage.log.shed_spares(now);
         let upkeep_at = self.keep_up();
-        let (log_at, shed_at) = (self.tend_log(), self.storage.log.shed_spares(now));
+        let log_at = self.tend_log();
         let more_at = (!self.touched.is_empty()).then_some(now);
         [moves_at, upkeep_at, log_at, shed_at, more_at, self.alarms.peek().map(|alarm| alarm.0.0)]
             .into_iter()
