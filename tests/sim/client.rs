@@ -250,7 +250,7 @@ impl Client {
         let refusable = scene.model.disk_is_short
             || matches!(message.to, To::Queue(queue) if queue >= QUEUES.len() || LIMITED.contains(&queue));
         let Scene { clock, model, .. } = scene;
-        let mut transaction = self.transaction.as_mut().filter(|_| enlist && !presettled);
+        let mut transaction = self.transaction.as_mut().filter(|_| enlist);
         let unit = transaction.as_ref().map_or_else(|| model.add_unit(Fate::InDoubt), |it| it.unit);
         trace!(
             clock,
@@ -267,7 +267,7 @@ impl Client {
         });
         let id = self.engine.send(link, presettled, state.as_ref(), &[], bytes, 0..bytes.len());
         if presettled {
-            self.unanswered.push(unit);
+            self.unanswered.extend(state.is_none().then_some(unit));
             self.risks_links |= refusable;
         } else if state.is_some() {
             self.awaited.insert(id, Awaited::SendInTransaction);
@@ -569,7 +569,10 @@ impl Client {
                 _,
                 Some(Outcome::Rejected(Some(error))),
             ) => {
-                assert!(refusable || model.disk_is_short, "unit {unit} is refused: {error}");
+                assert!(
+                    refusable || model.disk_is_short || self.risks_links,
+                    "unit {unit} is refused: {error}"
+                );
                 if !model.units[unit].repeated {
                     model.resolve(unit, Fate::Aborted, format_args!("it is refused: {error}"));
                 }

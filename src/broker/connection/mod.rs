@@ -159,7 +159,13 @@ struct Wait {
 
 enum Answer {
     Accept(LinkId, Box<Accept>),
-    Detach { link: LinkId, closed: bool, error: Option<Refusal> },
+    Detach {
+        link: LinkId,
+        closed: bool,
+        error: Option<Refusal>,
+    },
+    /// Goes with the detach of a producer that its client did not ask for.
+    Doom(SessionId),
     End(SessionId),
     Close(Option<Refusal>),
 }
@@ -291,6 +297,11 @@ impl Connection {
             }
             Event::Aborted { link } => self.refill(link),
             Event::Detach { link, closed, origin, .. } => {
+                if let Some(session) =
+                    self.producer_session(link).filter(|_| origin == Origin::Fault)
+                {
+                    self.doom_all(session);
+                }
                 // Without a link here, our own refusal or detach is queued, and answers this too.
                 if let Some(result) =
                     self.remove_link(link, closed && origin == Origin::Peer, context)
@@ -388,6 +399,7 @@ impl Connection {
             Answer::Detach { link, closed, error } => {
                 self.engine.detach(link, closed, error.map(Error::from))
             }
+            Answer::Doom(session) => self.doom_all(session),
             Answer::End(session) => self.engine.end(session, None),
             Answer::Close(error) => {
                 self.engine.close(error.map(Error::from));
@@ -442,6 +454,11 @@ impl Connection {
         self.links.get_mut(id.index())?.as_mut().map(|link| &mut link.role)
     }
 
+    fn producer_session(&self, id: LinkId) -> Option<SessionId> {
+        let link = self.links.get(id.index())?.as_ref()?;
+        matches!(link.role, LinkRole::Producer(_)).then_some(link.session)
+    }
+
     /// Undoes an attach, if there is one. `unsubscribe` also ends a durable subscription, which may be refused.
     fn remove_link(
         &mut self,
@@ -469,6 +486,8 @@ impl Connection {
 
     /// Ends a link from the broker's side.
     fn drop_link(&mut self, link: LinkId, refusal: Refusal, context: &mut Context) {
+        let doom = self.producer_session(link).map(|session| (self.serial, Answer::Doom(session)));
+        self.answers.extend(doom);
         if self.remove_link(link, false, context).is_some() {
             self.answers.push_back((
                 self.serial,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::producer::Incoming;
 use super::{Connection, Context};
-use crate::amqp::{DeliveryState, LinkId, Role, TxnId, TxnRequest, condition};
+use crate::amqp::{DeliveryState, LinkId, Role, SessionId, TxnId, TxnRequest, condition};
 use crate::broker::Refusal;
 use crate::broker::limits::{TRANSACTION_BYTES_MAX, TRANSACTIONS_MAX};
 use crate::broker::mail::{Command, Outcome};
@@ -71,6 +71,20 @@ impl Connection {
     pub(super) fn doom(&mut self, txn: Option<TxnId>, refusal: &Refusal) {
         if let Some(transaction) = txn.and_then(|txn| find(&mut self.transactions, txn).ok()) {
             transaction.doomed.get_or_insert_with(|| refusal.clone());
+        }
+    }
+
+    /// The engine discards what is still on its way on a link that we have detached, so any of the
+    /// session's transactions may be missing a message.
+    pub(super) fn doom_all(&mut self, session: SessionId) {
+        let of_session = |it: &&mut Transaction| self.engine.session_of(it.coordinator) == session;
+        for transaction in self.transactions.values_mut().filter(of_session) {
+            transaction.doomed.get_or_insert_with(|| {
+                Refusal::new(
+                    condition::DETACH_FORCED,
+                    "the broker ended a link that it may have sent on",
+                )
+            });
         }
     }
 
