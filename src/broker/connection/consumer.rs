@@ -11,7 +11,7 @@ use super::unsettled::Unsettled;
 use super::{Answer, Connection, Context, Link, LinkRole, OUTPUT_BYTES, transaction};
 use crate::amqp::codec::{Writer, descriptor};
 use crate::amqp::message::{POSITION, Summary, write_header};
-use crate::amqp::{self, Accept, DeliveryState, Engine, LinkId, Role, SessionId};
+use crate::amqp::{self, Accept, DeliveryState, Engine, LinkId, Role, SessionId, condition};
 use crate::broker::Refusal;
 use crate::broker::directory::{Place, Subscription};
 use crate::broker::mail::{BacklogId, Command, ConsumerId, Delivery, Event, Mail, Outcome};
@@ -392,6 +392,11 @@ impl Connection {
             if let (Some(DeliveryState::Transactional { txn, .. }), Outcome::Accepted) =
                 (&state, outcome)
             {
+                // What an ended link held is back in its queue, and may be another consumer's by now.
+                if !self.consumers.contains_key(&sent.consumer) {
+                    let why = "a message was accepted after its link had ended";
+                    return self.doom(Some(*txn), &Refusal::new(condition::DETACH_FORCED, why));
+                }
                 outcome =
                     transaction::find(&mut self.transactions, *txn).map_or(FAILED, |transaction| {
                         transaction.work.acknowledge(backlog, seqs.clone());

@@ -234,8 +234,7 @@ impl Backlog {
         let held = match (outcome, &mut consumer) {
             (Outcome::RolledBack, _) => self.enlisted.take(seqs.clone()),
             (_, Some(consumer)) => consumer.held.take(seqs.clone()),
-            // What a consumer held went back when it detached. It can still accept what nobody has taken since.
-            (Outcome::Enlisted, None) => self.take_ready(seqs.clone()),
+            // What a consumer held went back when it detached.
             (_, None) => Ranges::new(),
         };
         if let (Some(consumer), Outcome::Returned { failed, not_here }) =
