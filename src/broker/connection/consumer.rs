@@ -393,7 +393,7 @@ impl Connection {
                 (&state, outcome)
             {
                 // What an ended link held is back in its queue, and may be another consumer's by now.
-                if !self.consumers.contains_key(&sent.consumer) {
+                if !self.consumers.contains_key(&consumer) {
                     let why = "a message was accepted after its link had ended";
                     return self.doom(Some(*txn), &Refusal::new(condition::DETACH_FORCED, why));
                 }
