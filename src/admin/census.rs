@@ -14,7 +14,7 @@ use crate::broker::store::inspect::{Counters, Figures, Rows, Sweep};
 
 /// Up to this many rows, every request takes its own census.
 const ALWAYS_FRESH_ROWS: usize = 2000;
-const REUSE_PER_ROW: Duration = Duration::from_micros(50);
+const REUSE_PER_ROW: Duration = Duration::from_micros(100);
 
 pub(super) struct Census {
     /// In Unix milliseconds.
