@@ -173,6 +173,7 @@ class Broker(ABC):
     def discard(self) -> None:
         self.kill()
         self.is_warm = False
+        self.port = self.tls_port = 0
         shutil.rmtree(self.directory, ignore_errors=True)
 
 
