@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{State, api};
 
 /// One more closes the oldest, so that idle connections cannot lock the operator out.
-const CONNECTIONS_MAX: usize = 256;
+const CONNECTIONS_MAX: usize = 32;
 /// For the TLS handshake and for a request's head, and so also between two requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 const HEAD_BYTES_MAX: usize = 256 << 10;

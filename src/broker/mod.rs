@@ -7,6 +7,7 @@ mod connection;
 pub mod directory;
 pub mod limits;
 pub mod mail;
+mod outlet;
 pub mod seqset;
 mod shard;
 mod shared;

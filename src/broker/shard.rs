@@ -169,8 +169,10 @@ impl Shard {
 
     /// Takes up the rules now in force, and creates the destinations that they name.
     pub fn reload(&mut self) {
-        self.context.rules = self.context.shared.rules();
-        self.stores.iter_mut().for_each(Store::reload);
+        let old = std::mem::replace(&mut self.context.rules, self.context.shared.rules());
+        if !Arc::ptr_eq(&old.config, &self.context.rules.config) {
+            self.stores.iter_mut().for_each(Store::reload);
+        }
         for id in self.connection_ids() {
             self.with_connection(id, Connection::reload);
         }

@@ -141,8 +141,8 @@ impl Work {
         if let Some(last) = other {
             self.latest.insert(last.place.id, at - 1);
         }
-        // The rest of the input is taken to be alike, and less and less likely to be for one place.
-        let count = self.expected_bytes / (bytes + 16) / (self.latest.len() + 1).pow(2);
+        // The rest of the input is taken to be alike, and spread evenly over the places seen so far.
+        let count = self.expected_bytes / (bytes + 16) / (self.latest.len() + 1);
         let bundle = Bundle::for_messages(count + 1, bytes);
         self.publishes.push(Publish {
             place: place.clone(),

@@ -17,7 +17,7 @@ use crate::broker::Peer;
 /// The listener of a killed broker can outlive it for a moment.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
 /// Descriptors that clients cannot take: for the logs, the cores and the admin port.
-const RESERVED_DESCRIPTORS: usize = 48;
+const RESERVED_DESCRIPTORS: usize = 64;
 const RESERVED_DESCRIPTORS_PER_LOG: usize = 12;
 
 /// Binds without `SO_REUSEPORT`, so that a second broker cannot share the port unnoticed.

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::path::{Blocking, Path};
+use super::path::Path;
 use super::{Connection, Context, LinkRole, Stage};
 use crate::amqp::message::Summary;
 use crate::broker::mail::Reply;
+use crate::broker::outlet::Blocking;
 use crate::broker::work::{Sender, Work};
 use crate::broker::{ConnectionId, Refusal};
 use crate::config::Address;

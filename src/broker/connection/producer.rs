@@ -4,11 +4,12 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::attach::address_of;
-use super::path::{Blocking, Path};
+use super::path::Path;
 use super::{Connection, Context, Link, LinkRole};
 use crate::amqp::message::{Field, JMS_DESTINATION, Summary, View};
 use crate::amqp::{DeliveryState, LinkId, Outcome, Role, SessionId, TxnId, condition};
 use crate::broker::Refusal;
+use crate::broker::outlet::Blocking;
 use crate::broker::work::{Sender, Work};
 use crate::config::{Kind, User};
 

@@ -3,7 +3,7 @@
 //! Every reply comes once the change is synced.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 
 use hashbrown::HashMap;
 
@@ -13,9 +13,10 @@ use super::{Store, Waiter};
 use crate::amqp::message::{Scalar, Summary, View, rewrite};
 use crate::broker::directory::{Place, Subscription, SubscriptionKey};
 use crate::broker::mail::{BacklogId, Command, Mail, Reply};
+use crate::broker::outlet::{Blocking, Outlet};
 use crate::broker::work::{Sender, Work};
 use crate::broker::{Refusal, Shared};
-use crate::config::{Address, Kind, WhenFull};
+use crate::config::{Address, Kind};
 
 impl Store {
     pub fn pause(&mut self, place: &Place, paused: bool, reply: Reply, mail: &mut Mail) {
@@ -65,8 +66,8 @@ pub struct Carrier {
     pub work: Work,
     shared: Arc<Shared>,
     /// `None` sends each message back to its origin.
-    to: Option<Outlet>,
-    origins: HashMap<Origin, Result<Outlet, String>>,
+    to: Option<Target>,
+    origins: HashMap<Origin, Result<Target, String>>,
     /// With users, a sender must not pick the target of a retry by setting the origin itself.
     distrustful: bool,
 }
@@ -74,12 +75,10 @@ pub struct Carrier {
 /// What a dead letter says of where it came from: its address, subscription and client ID.
 type Origin = [Option<String>; 3];
 
-struct Outlet {
-    place: Arc<Place>,
+struct Target {
+    outlet: Outlet,
     /// The one subscription to a topic that gets the message.
     subscription: Option<Arc<Subscription>>,
-    /// `max_messages` and `max_bytes`, if the place refuses more.
-    limit: Option<(u64, u64)>,
 }
 
 impl Carrier {
@@ -87,7 +86,7 @@ impl Carrier {
     pub fn new(shared: Arc<Shared>, to: Option<Arc<Place>>) -> Self {
         Self {
             work: Work::default(),
-            to: to.map(|place| Outlet::new(place, None, &shared)),
+            to: to.map(|place| Target::new(place, None, &shared)),
             origins: HashMap::new(),
             distrustful: shared.rules().config.has_users(),
             shared,
@@ -116,13 +115,13 @@ impl Carrier {
     }
 }
 
-fn way_back([address, name, client_id]: &Origin, shared: &Shared) -> Result<Outlet, String> {
+fn way_back([address, name, client_id]: &Origin, shared: &Shared) -> Result<Target, String> {
     let address = address.as_ref().ok_or_else(|| format!("it has no {ORIGIN_PROPERTY}"))?;
     let address: Address =
         address.parse().map_err(|error| format!("its origin is not an address: {error}"))?;
     if address.kind == Kind::Queue {
         let place = shared.place(&address, 0).map_err(|refusal| refusal.reason)?;
-        return Ok(Outlet::new(place, None, shared));
+        return Ok(Target::new(place, None, shared));
     }
     let name = name.as_ref().ok_or_else(|| {
         format!("it came from an unnamed subscription to {address}, which cannot be addressed")
@@ -134,39 +133,24 @@ fn way_back([address, name, client_id]: &Origin, shared: &Shared) -> Result<Outl
     });
     let subscription =
         subscription.ok_or_else(|| format!("its subscription {name:?} to {address} is gone"))?;
-    Ok(Outlet::new(subscription.topic.clone(), Some(subscription), shared))
+    Ok(Target::new(subscription.topic.clone(), Some(subscription), shared))
 }
 
-impl Outlet {
+impl Target {
     fn new(place: Arc<Place>, subscription: Option<Arc<Subscription>>, shared: &Shared) -> Self {
-        let policy = shared.rules().config.policy(&place.address);
-        let limited = policy.max_messages.or(policy.max_bytes).is_some()
-            && policy.when_full != WhenFull::DropOldest;
-        let limit = (policy.max_messages.unwrap_or(u64::MAX), policy.max_bytes.unwrap_or(u64::MAX));
-        Self { place, subscription, limit: limited.then_some(limit) }
+        Self { outlet: Outlet::new(place, &shared.rules().config), subscription }
     }
 
     fn take(&self, message: &[u8], work: &mut Work) -> Result<(), String> {
-        let (place, subscription) = (&self.place, self.subscription.as_ref());
+        let subscription = self.subscription.as_ref();
         let summary = Summary::scan(message).map_err(|_| "it is not a valid message")?;
         let selector = subscription.and_then(|subscription| subscription.terms.selector.as_ref());
         if selector.is_some_and(|selector| !selector.matches(message)) {
             return Err("its subscription's selector no longer matches it".into());
         }
-        if place.deleted.load(Acquire) {
-            return Err(gone(&place.address).reason);
-        }
-        if self.limit.is_some_and(|(messages, bytes)| {
-            place.depth.load(Relaxed) + place.incoming.load(Relaxed) >= messages
-                || place.bytes.load(Relaxed) >= bytes
-        }) {
-            return Err(format!("{} is full", place.address));
-        }
+        self.outlet.check(Blocking::Impossible).map_err(|refusal| refusal.reason)?;
         let sender = Sender { client: subscription.map_or(0, |it| it.id), ..Sender::MOVER };
-        let publish = work.publish(place, sender, message, &summary);
-        if self.limit.is_some() {
-            publish.admit(message.len() as u64);
-        }
+        self.outlet.publish(work, sender, message, &summary);
         Ok(())
     }
 }
