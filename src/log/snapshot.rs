@@ -165,14 +165,26 @@ impl Snapshot {
         }
     }
 
-    /// Whether a segment that was not there may have been written and freed since the checkpoint was read.
+    /// Whether the log may have gone on in a segment that was not mapped, and so past the end that was read.
     fn was_overtaken(&self) -> io::Result<bool> {
-        let absent =
-            |id: &SegmentId| !self.files.segments.contains_key(id) || self.spares.contains(id);
-        let Some(first) = self.missed else { return Ok(false) };
+        let mut missed =
+            Vec::from_iter(self.missed.iter().flat_map(|&id| id..self.vouched.segment + 3));
+        missed.retain(|id| !self.files.segments.contains_key(id) || self.spares.contains(id));
+        // A log at rest removes spares, and later makes others with the same numbers.
+        for &id in self.spares.range(..self.vouched.segment + 3) {
+            let (mapped, salt) = &self.files.segments[&id];
+            let in_use = |bytes: &[u8]| BatchHeader::decode(bytes, *salt, 0).is_some();
+            match unless_missing(self.disk.map(&segment_name(id)))? {
+                Some(file) if in_use(file.bytes()) && !in_use(mapped) => return Ok(true),
+                Some(_) => {}
+                None if in_use(mapped) => {}
+                None => missed.push(id),
+            }
+        }
+        // One that is not there was either never written, or freed by a later checkpoint.
+        let Some(first) = missed.into_iter().min() else { return Ok(false) };
         let from = resume_of(read_checkpoints(&*self.disk)?.0.as_ref()).from.segment;
-        Ok(from > self.resume.from.segment
-            && (first..from.min(self.vouched.segment + 3)).any(|id| absent(&id)))
+        Ok(from > self.resume.from.segment && from > first)
     }
 
     /// Drops all that was written after the instant. A log whose chain is broken keeps everything.
