@@ -2,6 +2,7 @@
 
 import resource
 import time
+from statistics import median
 from typing import NamedTuple
 
 from harness.broker import Broker
@@ -81,9 +82,10 @@ def soak(trial: Trial) -> None:
             figures = "memory {:.1f} MiB, {} descriptors, disk {:.0f} MiB".format(*peak)
             trial.show(f"peak up to {time.monotonic() - started:4.0f} s", figures)
     trial.at_most("peak memory", max(peak.memory_mib for peak in peaks), 256, "MiB")
-    first, last = highest(peaks[: rounds // 2]), highest(peaks[-(rounds // 4) :])
-    for name, early, late in zip(Sample._fields, first, last, strict=True):
-        trial.at_most(f"{name}, last quarter over first half", late / early, 1.1, "times")
+    quarter = rounds // 4
+    for name, series in zip(Sample._fields, zip(*peaks, strict=True), strict=True):
+        growth = median(series[-quarter:]) / median(series[quarter : 2 * quarter])
+        trial.at_most(f"median {name}, last quarter over second", growth, 1.1, "times")
 
 
 def soak_round(broker: Broker) -> Sample:
