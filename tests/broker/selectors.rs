@@ -66,8 +66,11 @@ async fn bad_selector_refuses_its_link_with_position_and_cause() {
 async fn refused_link_leaves_an_independent_client_its_session() {
     let broker = Broker::start(&[], "");
     let mut peer = Peer::connect(&broker).await;
+    // Attached first, since the client's second detach could hit a link that reuses the handle.
+    let mut producer = peer.producer("q").await;
     assert!(peer.select("q", "price > > 3", 1).await.is_err());
-    peer.producer("q").await.send("the session lives").await;
+    producer.send("the session").await;
+    producer.send("lives").await;
 }
 
 #[tokio::test]
