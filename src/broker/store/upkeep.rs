@@ -275,6 +275,12 @@ impl Store {
                     .into_iter()
                     .for_each(|(number, run, copies)| self.append_copies(number, run, copies)),
                 Room::Soon => return,
+                // The checkpoint under way may free a segment.
+                Room::Full(_)
+                    if self.upkeep.unwritten.is_some() || self.storage.log.is_checkpointing() =>
+                {
+                    return;
+                }
                 Room::Full(_) => return self.upkeep.to_copy.clear(),
             }
             self.upkeep.to_copy.drain(..count);
