@@ -47,6 +47,8 @@ pub struct Client {
     pub stage: Stage,
     input: Vec<u8>,
     links_made: u32,
+    /// A delivery that was unsettled when its link was last detached.
+    orphan: Option<u32>,
     /// Accepted outside transactions, and how many of those the broker has read.
     accepted: Vec<CopyId>,
     heard: usize,
@@ -114,6 +116,8 @@ pub struct Transaction {
     unit: usize,
     bytes: usize,
     refusable: bool,
+    /// Whether its commit has to fail.
+    doomed: bool,
 }
 
 #[derive(Debug)]
@@ -147,6 +151,7 @@ impl Client {
             stage: Stage::Opening,
             input: Vec::new(),
             links_made: 0,
+            orphan: None,
             accepted: Vec::new(),
             heard: 0,
             unanswered: Vec::new(),
@@ -238,9 +243,10 @@ impl Client {
     }
 
     pub fn give_credit(&mut self, link: LinkId, credit: u32, drain: bool, clock: &Clock) {
+        let coming = credit + u32::from(self.engine.is_receiving(link));
         let receiver = self.receiver(link).expect("a consumer");
         trace!(clock, "consumer {}: has credit {credit}, drain {drain}", receiver.consumer);
-        (receiver.allowed, receiver.draining) = (receiver.allowed.max(credit), drain);
+        (receiver.allowed, receiver.draining) = (receiver.allowed.max(coming), drain);
         if drain { self.engine.drain(link, credit) } else { self.engine.set_credit(link, credit) }
     }
 
@@ -325,6 +331,17 @@ impl Client {
         self.engine.settle(self.session.expect("open"), Role::Receiver, delivery, delivery, &state);
     }
 
+    /// Accepts, in the open transaction, a message that went back to its queue when its link ended.
+    pub fn accept_orphan(&mut self) {
+        let (Some(transaction), Some(id)) = (&mut self.transaction, self.orphan.take()) else {
+            return;
+        };
+        let state =
+            DeliveryState::Transactional { txn: transaction.id, outcome: Some(Outcome::Accepted) };
+        self.engine.settle(self.session.expect("open"), Role::Receiver, id, id, &state);
+        transaction.doomed = true;
+    }
+
     fn request(&mut self, body: Vec<u8>, awaited: Awaited) {
         let (link, body) = (self.coordinator.expect("attached"), Bytes::from(body));
         let id = self.engine.send(link, false, None, &[], &body, 0..body.len());
@@ -338,10 +355,13 @@ impl Client {
     }
 
     pub fn discharge(&mut self, commit: bool, scene: &mut Scene) {
-        let Some(Transaction { id, unit, refusable, .. }) = self.transaction.take() else { return };
+        let Some(Transaction { id, unit, refusable, doomed, .. }) = self.transaction.take() else {
+            return;
+        };
         trace!(scene.clock, "client {}: discharges unit {unit}, commit {commit}", self.slot);
-        scene.model.units[unit].fate = if commit { Fate::InDoubt } else { Fate::Aborted };
-        let (mut body, refusable) = (Vec::new(), refusable || scene.model.disk_is_short);
+        scene.model.units[unit].fate =
+            if commit && !doomed { Fate::InDoubt } else { Fate::Aborted };
+        let (mut body, refusable) = (Vec::new(), refusable || doomed || scene.model.disk_is_short);
         TxnRequest::write_discharge(&mut body, id, !commit);
         self.request(
             body,
@@ -359,6 +379,7 @@ impl Client {
                 "consumer {}: detaches, unsubscribe {unsubscribe}", receiver.consumer
             );
             scene.model.consumer_leaves(receiver.consumer);
+            self.orphan = receiver.held.first().map(|held| held.0);
             receiver.unsubscribing = unsubscribe && matches!(receiver.from, From::Own(_));
             closed =
                 receiver.unsubscribing || !matches!(receiver.from, From::Own(_) | From::Shared(_));
@@ -553,7 +574,8 @@ impl Client {
         match (awaited, state, state.outcome()) {
             (Awaited::Declare, &DeliveryState::Declared(id), _) => {
                 let unit = model.add_unit(Fate::Open);
-                self.transaction = Some(Transaction { id, unit, bytes: 0, refusable: false });
+                self.transaction =
+                    Some(Transaction { id, unit, bytes: 0, refusable: false, doomed: false });
             }
             (Awaited::SendInTransaction, DeliveryState::Transactional { .. }, Some(_)) => {}
             (Awaited::Rollback, _, Some(Outcome::Accepted)) => {}

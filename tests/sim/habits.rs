@@ -67,7 +67,7 @@ impl Habits {
             (Action::Detach, [0, 2, 6]),
             (Action::Close, [0, 1, 2]),
             (Action::Break, [0, 1, 2]),
-            (Action::Stall, [0, 0, 2]),
+            (Action::Stall, [0, 2, 5]),
         ];
         let actions =
             weights.into_iter().flat_map(|(it, weights)| vec![it; clock.pick(&weights)]).collect();
@@ -89,7 +89,7 @@ impl Habits {
             delayed: share(20),
             expiring: share(30),
             grouped: share(90),
-            medium: share(40),
+            medium: share(80),
             huge: share(3),
             browsing: share(30),
             returning: share(60),
@@ -120,6 +120,9 @@ impl Habits {
             (Action::Detach, ..) => {
                 if let Some(link) = if scene.clock.one_in(4) { producer } else { consumer } {
                     client.detach(link, scene.clock.one_in(3), scene);
+                    if scene.clock.one_in(3) {
+                        client.accept_orphan();
+                    }
                 }
             }
             (Action::Close, ..) => client.close(scene.clock.one_in(3), scene),

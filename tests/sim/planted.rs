@@ -5,7 +5,7 @@ use postino::planted::{Fault, plant};
 use crate::seeds::failure;
 use crate::story::Variant;
 
-const SEEDS_MAX: u64 = 5000;
+const SEEDS_MAX: u64 = 20_000;
 
 #[test]
 #[ignore = "run by scripts/simulate --planted"]
@@ -17,14 +17,17 @@ fn each_planted_fault_is_caught() {
     let mut missed = Vec::new();
     std::panic::set_hook(Box::new(|_| {}));
     for (name, fault, variant) in [unsynced].into_iter().chain(planted) {
-        plant(fault);
-        let caught = (0..SEEDS_MAX).find_map(|seed| Some((seed, failure(seed, variant)?)));
-        plant(None);
-        match caught.filter(|(seed, _)| failure(*seed, sound).is_none()) {
+        let catches = |seed| {
+            plant(fault);
+            let what = failure(seed, variant)?;
+            plant(None);
+            failure(seed, sound).is_none().then_some((seed, what))
+        };
+        match (0..SEEDS_MAX).find_map(catches) {
             Some((seed, what)) => println!("{name}: caught by seed {seed}: {what:.90}"),
             None => missed.push(name),
         }
     }
     drop(std::panic::take_hook());
-    assert!(missed.is_empty(), "not caught, or the seed fails without them: {missed:?}");
+    assert!(missed.is_empty(), "these were not caught: {missed:?}");
 }

@@ -149,7 +149,10 @@ impl Story {
 
     fn close_and_rest(&mut self) {
         self.be_patient(close_all);
-        self.be_patient(rest);
+        // A message that has no room in the dead-letter queue is tried again for as long as that lasts.
+        if self.world.greedy || matches!(self.room, Room::Plenty | Room::Taken) {
+            self.be_patient(rest);
+        }
     }
 
     /// Consumes everything, and checks that it was all there and stays gone.
@@ -214,7 +217,7 @@ fn close_all(world: &mut World) -> Result<(), String> {
     world.await_answers()
 }
 
-/// Waits until the broker asks for no more turns. The alarms of past connections ring within a minute.
+/// Waits until the broker asks for no more turns.
 fn rest(world: &mut World) -> Result<(), String> {
     world.wait(|world| {
         let idle = world.machine.as_ref().is_none_or(|machine| machine.is_idle());

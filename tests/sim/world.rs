@@ -282,7 +282,7 @@ impl World {
                 let (clock, machine) =
                     (&mut self.scene.clock, self.machine.as_mut().expect("it is up"));
                 let socket = machine.sockets.get_mut(&slot).expect("connected");
-                socket.stalled_until = clock.now + clock.rng.u64(..2 * SECOND);
+                socket.stalled_until = clock.now + clock.pick(&[10, 50, 200, 2000]) * MS;
             }
             _ => {}
         }
