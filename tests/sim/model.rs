@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 
-use crate::catalogue::{Choice, LOSSY, QUEUES, RETRY, To, WILDCARD};
+use crate::catalogue::{Choice, LOSSY, QUEUES, RETRY, STRICT, To, WILDCARD};
 use crate::clock::{Clock, DELAY_MAX, Time};
 use crate::message::Message;
 
@@ -300,6 +300,15 @@ impl Model {
         for backlog in &mut self.backlogs {
             (backlog.consumers, backlog.calm_at) = (Vec::new(), 0);
         }
+    }
+
+    /// Whether some message could be on its way to the dead-letter queue.
+    pub fn may_be_moving(&self) -> bool {
+        let sent = self.sent.iter().filter(|sent| self.units[sent.unit].fate != Fate::Aborted);
+        sent.flat_map(|sent| &sent.copies).any(|copy| {
+            let consumed = matches!(copy.state, State::Consumed { .. });
+            !consumed && !copy.moved && (copy.rejected || [RETRY, STRICT].contains(&copy.backlog))
+        })
     }
 
     /// Checks that the backlogs that are `drained` have given up all that they had to.

@@ -169,6 +169,14 @@ impl Story {
         drain(world);
         world.scene.model.check_nothing_is_lost(|backlog| !backlog.durable);
         drain_durable(world);
+        // A dead letter needs room for its copy before it frees any, so a full disk can hold it up.
+        if matches!(self.room, Room::Limit(_) | Room::Small(_)) && world.scene.model.may_be_moving()
+        {
+            world.stop();
+            self.room = Room::Plenty;
+            self.start(false);
+            drain_durable(&mut self.world);
+        }
         self.check_sends_are_taken();
         self.world.scene.model.check_nothing_is_lost(|backlog| backlog.durable);
         self.close_and_rest();

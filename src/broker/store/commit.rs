@@ -320,9 +320,9 @@ impl Store {
         }
         if matches!(commit.reply, Reply::Mover(_)) && !commit.acks.is_empty() {
             self.moves_under_way -= 1;
-            if result.is_err() {
-                self.moves_resume_at = self.now.mono + MOVE_PAUSE_MS;
-            }
+            let longer = (self.move_pause_ms * 2).clamp(MOVE_PAUSE_MS.start, MOVE_PAUSE_MS.end);
+            self.move_pause_ms = if result.is_ok() { 0 } else { longer };
+            self.moves_resume_at = self.now.mono + self.move_pause_ms;
         }
         for (id, ranges) in commit.acks {
             let Some((backlog, mut turn)) = self.work_on(id) else { continue };
@@ -348,7 +348,7 @@ impl Store {
                     (_, false) => backlog.move_failed(seqs, &mut turn),
                 }
             }
-            self.upkeep.changed = true;
+            self.upkeep.changed |= result.is_ok();
         }
         mail.reply(commit.reply, result);
     }

@@ -82,6 +82,7 @@ pub struct Store {
     /// Backlogs with messages to move to another queue.
     leaving: BTreeSet<(u64, u64)>,
     moves_under_way: usize,
+    move_pause_ms: u64,
     moves_resume_at: u64,
     /// Whether non-persistent messages go straight into the log, for want of memory.
     spilling: bool,
@@ -121,6 +122,7 @@ impl Store {
             waiters: Vec::new(),
             leaving: BTreeSet::new(),
             moves_under_way: 0,
+            move_pause_ms: 0,
             moves_resume_at: 0,
             spilling: false,
             lookup_room,

@@ -27,8 +27,9 @@ pub const CLIENT_PROPERTY: &str = "JMS_postino_client_id";
 
 const MOVES_UNDER_WAY_MAX: usize = 4;
 const MOVE_BYTES_MAX: u64 = 256 << 10;
-/// The wait after a move has been refused, as on a full disk.
-pub(super) const MOVE_PAUSE_MS: u64 = 100;
+/// The wait after a move has been refused, as on a full disk. It grows with each refusal in a row,
+/// since a try can cost a write to the log.
+pub(super) const MOVE_PAUSE_MS: std::ops::Range<u64> = 100..2000;
 
 impl Store {
     /// Starts the next few moves. Returns when to try again, if moves are paused.
