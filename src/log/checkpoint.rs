@@ -62,9 +62,10 @@ fn name(generation: u64) -> &'static str {
 pub(super) fn reserve(disk: &dyn Disk) -> io::Result<()> {
     let present = disk.list()?;
     for name in NAMES {
-        if !present.iter().any(|file| file == name) || disk.map(name)?.bytes().is_empty() {
-            disk.allocate(name, RESERVED_BYTES as u64)?;
-        }
+        // Also one that looks fine: after a kill, its length may not be synced.
+        let exists = present.iter().any(|file| file == name);
+        let length = if exists { disk.map(name)?.bytes().len() } else { 0 };
+        disk.allocate(name, if length > 0 { length } else { RESERVED_BYTES } as u64)?;
     }
     Ok(())
 }

@@ -41,6 +41,8 @@ struct Story {
     room: Room,
     options: Options,
     segment_bytes_max: u64,
+    /// Whether everything has been consumed.
+    reckoned: bool,
 }
 
 /// Runs one seed, and panics at the first wrong thing. Returns a digest of all that the broker said.
@@ -53,7 +55,8 @@ pub fn run(seed: u64, variant: Variant) -> u64 {
     let world = World::new(rng.fork(), rules, rng.usize(1..5), variant.tracing);
     world.drive.volume().syncs = !variant.sync_does_nothing;
     trace!(world.scene.clock, "room on the disk: {room:?}");
-    let mut story = Story { world, room, options: options(1, 0), segment_bytes_max: 0 };
+    let mut story =
+        Story { world, room, options: options(1, 0), segment_bytes_max: 0, reckoned: false };
     for _ in 0..rng.u32(1..5) {
         story.start(true);
         story.round(rng.u32(20..200));
@@ -144,13 +147,23 @@ impl Story {
             self.world.drive.volume().capacity = u64::MAX;
             result = wait(&mut self.world);
         }
+        // Where only consuming makes room, the clients give up, and the reckoning must get through.
+        if result.is_err() && self.is_cramped() && !self.reckoned {
+            let slots: Vec<_> = self.world.clients.keys().copied().collect();
+            slots.into_iter().for_each(|slot| self.world.hang_up(slot));
+            result = self.world.await_answers();
+        }
         result.unwrap_or_else(|what| panic!("{what}"));
+    }
+
+    fn is_cramped(&self) -> bool {
+        matches!(self.room, Room::Limit(_) | Room::Small(_))
     }
 
     fn close_and_rest(&mut self) {
         self.be_patient(close_all);
         // A message that has no room in the dead-letter queue is tried again for as long as that lasts.
-        if self.world.greedy || matches!(self.room, Room::Plenty | Room::Taken) {
+        if self.reckoned || !self.is_cramped() {
             self.be_patient(rest);
         }
     }
@@ -170,15 +183,15 @@ impl Story {
         world.scene.model.check_nothing_is_lost(|backlog| !backlog.durable);
         drain_durable(world);
         // A dead letter needs room for its copy before it frees any, so a full disk can hold it up.
-        if matches!(self.room, Room::Limit(_) | Room::Small(_)) && world.scene.model.may_be_moving()
-        {
-            world.stop();
+        if self.is_cramped() && self.world.scene.model.may_be_moving() {
+            self.world.stop();
             self.room = Room::Plenty;
             self.start(false);
             drain_durable(&mut self.world);
         }
         self.check_sends_are_taken();
         self.world.scene.model.check_nothing_is_lost(|backlog| backlog.durable);
+        self.reckoned = true;
         self.close_and_rest();
         let listing = self.world.drive.volume().listing();
         for log in 0..self.world.logs {

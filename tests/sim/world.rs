@@ -278,7 +278,8 @@ impl World {
         self.actions = left;
         match self.habits.act(client, &mut self.scene) {
             Action::Break => return self.hang_up(slot),
-            Action::Stall => {
+            // The broker is right to drop a client that keeps stalling after its close.
+            Action::Stall if client.stage == Stage::Open => {
                 let (clock, machine) =
                     (&mut self.scene.clock, self.machine.as_mut().expect("it is up"));
                 let socket = machine.sockets.get_mut(&slot).expect("connected");
