@@ -265,9 +265,10 @@ pub fn drain_durable(world: &mut World) {
     world.run_for(100 * MS);
     let sources = |slot| Some((slot, world.habits.durable_sources(slot, &world.scene)));
     let sources: Vec<_> = (0..world.scene.own.len()).filter_map(sources).collect();
-    for (slot, sources) in sources.into_iter().filter(|(_, sources)| !sources.is_empty()) {
-        world.connect(slot);
-        world.await_answers().unwrap_or_else(|what| panic!("{what}"));
+    // All attach before any waits: on a full disk, one's answer may need the room that another frees.
+    sources.iter().filter(|it| !it.1.is_empty()).for_each(|it| world.connect(it.0));
+    world.await_answers().unwrap_or_else(|what| panic!("{what}"));
+    for (slot, sources) in sources {
         for from in sources {
             world.with(slot, |client, scene| client.attach_consumer(from, Choice::Any, scene));
         }
