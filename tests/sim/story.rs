@@ -147,11 +147,11 @@ impl Story {
             self.world.drive.volume().capacity = u64::MAX;
             result = wait(&mut self.world);
         }
-        // Where only consuming makes room, the clients give up, and the reckoning must get through.
+        // Where only consuming makes room, the operator restarts the broker on the same full disk,
+        // and the reckoning must still get through.
         if result.is_err() && self.is_cramped() && !self.reckoned {
-            let slots: Vec<_> = self.world.clients.keys().copied().collect();
-            slots.into_iter().for_each(|slot| self.world.hang_up(slot));
-            result = self.world.await_answers();
+            self.world.stop();
+            return self.start(false);
         }
         result.unwrap_or_else(|what| panic!("{what}"));
     }
