@@ -253,8 +253,7 @@ impl Backlog {
             self.counters.acknowledged += self.remove(seqs);
             return;
         }
-        let live = held.into_iter().flat_map(|seqs| self.live.ranges(seqs)).map(|(_, seqs)| seqs);
-        for seqs in live.collect::<Ranges>() {
+        for seqs in self.still_live(held) {
             match outcome {
                 Outcome::Accepted => {}
                 Outcome::Unsent | Outcome::Returned { failed: false, .. } => {
@@ -268,6 +267,19 @@ impl Backlog {
                 Outcome::Enlisted => self.enlisted.insert(seqs),
             }
         }
+    }
+
+    /// Those of `ranges` that have not been removed meanwhile, split no further than that takes.
+    fn still_live(&self, ranges: Ranges) -> Ranges {
+        if ranges.iter().all(|seqs| self.live.count(seqs.clone()) == seqs.end - seqs.start) {
+            return ranges;
+        }
+        let mut live = SeqSet::default();
+        ranges
+            .into_iter()
+            .flat_map(|seqs| self.live.ranges(seqs))
+            .for_each(|(_, seqs)| live.insert(seqs));
+        live.take(ALL)
     }
 
     /// Ends the isolation of consumers that were left alone with one of `seqs`.
