@@ -63,6 +63,8 @@ pub struct Log {
     generation: u64,
     /// The segments that the checkpoint being written frees.
     checkpointing: Option<Vec<SegmentId>>,
+    /// The notes without room whose effect that checkpoint has: after one mark, up to another.
+    covered: (Mark, Mark),
     read_ahead: VecDeque<Position>,
 }
 
@@ -327,6 +329,7 @@ impl Log {
                 match result {
                     Ok(()) => {
                         self.generation += 1;
+                        self.drop_covered_notes();
                         unneeded.into_iter().for_each(|id| self.segments.release(id));
                     }
                     Err(error)
@@ -335,6 +338,7 @@ impl Log {
                             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
                         ) =>
                     {
+                        self.covered = (0, 0);
                         tracing::warn!("no room for a checkpoint: {error}");
                     }
                     Err(error) => return Err(error),
@@ -349,6 +353,20 @@ impl Log {
     pub fn checkpoint(&mut self, contents: Vec<u8>, unneeded: Vec<SegmentId>) {
         assert!(self.checkpointing.replace(unneeded).is_none(), "one checkpoint at a time");
         self.segments.jobs.push_back(Job::Checkpoint { generation: self.generation + 1, contents });
+    }
+
+    /// Says that the next checkpoint has the effect of the notes that have no room yet, and resumes
+    /// after all others. Once written it stands for them, so nothing waits for ever on a full disk.
+    pub fn cover_unplaced(&mut self) {
+        self.covered = (self.placed, self.mark());
+    }
+
+    fn drop_covered_notes(&mut self) {
+        let (after, until) = std::mem::take(&mut self.covered);
+        if (self.synced, self.placed) == (after, after) {
+            self.unplaced.drain(..(until - after) as usize);
+            (self.synced, self.placed) = (until, until);
+        }
     }
 
     pub fn is_checkpointing(&self) -> bool {

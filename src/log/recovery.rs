@@ -237,6 +237,7 @@ impl Recovery {
                 .is_some_and(|&(_, length)| length as usize > BatchHeader::BYTES),
             generation: self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.generation),
             checkpointing: None,
+            covered: (0, 0),
             read_ahead: VecDeque::new(),
         })
     }

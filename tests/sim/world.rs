@@ -266,8 +266,12 @@ impl World {
         let next = clock.after(Slow::Client) + pause;
         clock.at(next, Event::Act { client: slot });
         let Some(client) = self.clients.get_mut(&slot) else {
-            if !self.connections.contains_key(&slot) {
+            let is_free = !self.connections.contains_key(&slot);
+            // Waiting counts too, or a socket that is kept would make the round endless.
+            if is_free || clock.one_in(8) {
                 self.actions = left;
+            }
+            if is_free {
                 self.connect(slot);
             }
             return;

@@ -85,8 +85,13 @@ impl Commits {
         !self.waiting.is_empty()
     }
 
+    /// Whether all that is in the log has taken effect.
+    pub fn is_settled(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.pending.is_empty()
+        self.waiting.is_empty() && self.is_settled()
     }
 
     pub fn relocate(&mut self, mark: Mark, resume: Resume, destination: u64, run: Run) {

@@ -25,6 +25,8 @@ const REPLAY_BYTES: u64 = 128 << 20;
 const CHECKPOINT_PAUSE_MS: u64 = 1000;
 /// The pause when segments are waiting to be freed, or memory to be swept.
 const URGENT_PAUSE_MS: u64 = 20;
+/// The pause when notes have no room, and a checkpoint has to stand for them.
+const STUCK_PAUSE_MS: u64 = 200;
 /// Copies that may be unsynced at once. It bounds what compaction adds to a producer's wait.
 const COPY_BYTES_UNDER_WAY: u64 = 1 << 20;
 /// Segments this close to the head are taken to be in memory, as written.
@@ -120,6 +122,8 @@ impl Store {
         } else if may_free && (log.shortage().is_some() || upkeep.copied && self.is_done_copying())
         {
             Some(upkeep.taken_at + self.urgent_pause())
+        } else if log.mark() > log.placed() && log.shortage().is_some() {
+            Some(upkeep.taken_at + STUCK_PAUSE_MS.max(self.urgent_pause()))
         } else {
             may_free.then_some(upkeep.taken_at + CHECKPOINT_PAUSE_MS + upkeep.size / 2000)
         }
@@ -134,6 +138,9 @@ impl Store {
         let live_bytes = self.sweep(head);
         if self.commits.is_idle() && !live_bytes.contains_key(&head) {
             self.storage.log.give_up_head();
+        }
+        if self.commits.is_settled() {
+            self.storage.log.cover_unplaced();
         }
         let resume = self.commits.resume(&self.storage.log);
         let mut destinations: Vec<_> =
