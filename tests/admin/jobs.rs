@@ -121,7 +121,7 @@ fn move_stops_at_the_targets_limit() {
     let job = broker.call("POST /api/queue/move?name=q", json!({ "to": "small" }));
     assert_eq!(
         (counts(&job), &job["skip_reason"]),
-        (("done", 3, 7), &json!("queue://small is full"))
+        (("done", 3, 7), &json!("queue://small is full: it has its max_messages of 3"))
     );
     broker.ask("POST /api/messages", json!({ "to": "small", "message": {} })).refused(507, "full");
 }
