@@ -157,18 +157,24 @@ impl Credentials {
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, as docs/security.md says")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let mut provider = ring::default_provider();
+    // The fastest of the suites that every TLS 1.3 client has.
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 fn server_config(
     clients: Arc<dyn ClientCertVerifier>,
     certificate: Arc<dyn ResolvesServerCert>,
 ) -> Arc<ServerConfig> {
-    let config = ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring has ciphers for TLS 1.2 and 1.3")
         .with_client_cert_verifier(clients)
         .with_cert_resolver(certificate);
+    config.ignore_client_order = true;
     Arc::new(config)
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Consumer {
     /// Our attach, until the store has taken the consumer.
     accept: Option<Box<Accept>>,
     backlog: Option<BacklogId>,
+    /// Its key among the session's unsettled deliveries.
+    owner: u32,
     /// Whether our attach has been sent.
     pub answered: bool,
     presettled: bool,
@@ -119,6 +121,7 @@ impl Consumer {
             subscription,
             accept: Some(accept),
             backlog: None,
+            owner: 0,
             answered: false,
             presettled,
             browse,
@@ -282,9 +285,9 @@ impl Connection {
                 } else {
                     0
                 };
-                self.sessions[self.engine.session_of(link).index()]
-                    .unsettled
-                    .add_consumer(since, backlog);
+                let session = &mut self.sessions[self.engine.session_of(link).index()];
+                let owner = session.unsettled.add_consumer(since, backlog);
+                self.consumer(link).expect("just seen").owner = owner;
                 return self.answers.push_back((after, Answer::Accept(link, accept)));
             }
             Event::Deliver(_, deliveries) => {
@@ -337,7 +340,7 @@ impl Connection {
                 context.mail.settle(backlog, consumer.id, seqs, Outcome::Accepted);
                 note_unflushed(&mut self.unflushed, backlog);
             } else {
-                session.unsettled.push(deliveries, consumer.id.number, seqs.start);
+                session.unsettled.push(deliveries, consumer.owner, seqs.start);
             }
         }
         consumer.adjust_credit(link, backlog, &mut self.engine, context);
