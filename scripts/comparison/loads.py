@@ -82,13 +82,14 @@ def bench(broker: Broker, row: Row, command: Sequence[str]) -> Figures:
 def jms_command(broker: Broker, row: Row, address: str) -> list[str]:
     seconds = broker.setting.seconds
     # Unless it waits for each send, the client's speed depends on how much of it is compiled.
-    warm_up = seconds * (2 if row.is_bound else 5)
+    warm_up = max(1, round(seconds * (2 if row.is_bound else 5)))
+    # Its duration includes the warm-up.
+    duration = warm_up + max(4, round(seconds * 3))
     return [
         *(f"{Artemis.home()}/bin/artemis", "perf", "client", "--protocol", "AMQP"),
         *broker.url_options(row),
         *("--persistent", "--message-size", "256", *row.options.split()),
-        *("--warmup", str(max(1, round(warm_up)))),
-        *("--duration", str(max(3, round(seconds * 2))), address.replace("{n}", "0")),
+        *("--warmup", str(warm_up), "--duration", str(duration), address.replace("{n}", "0")),
     ]
 
 
