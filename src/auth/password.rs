@@ -29,10 +29,10 @@ pub fn hash_password(password: &[u8]) -> Result<String, HashError> {
     }
 }
 
-/// Takes the time and memory that `hash` names.
+/// Takes the time and memory that `hash` names, whatever the password: the throttle counts on
+/// every failure being slow.
 pub fn verify_password(hash: &PasswordHash, password: &[u8]) -> bool {
-    password.len() <= PASSWORD_BYTES_MAX
-        && Argon2::default().verify_password(password, hash.as_str()).is_ok()
+    Argon2::default().verify_password(password, hash.as_str()).is_ok()
 }
 
 #[cfg(test)]
@@ -50,7 +50,14 @@ mod tests {
     }
 
     #[test]
-    fn password_that_could_never_log_in_is_refused() {
+    fn overlong_password_gets_no_quick_answer() {
+        let password = [b'a'; PASSWORD_BYTES_MAX + 1];
+        let hash = Argon2::default().hash_password(&password).unwrap().to_string();
+        assert!(verify_password(&hash.parse().unwrap(), &password));
+    }
+
+    #[test]
+    fn unusable_password_is_not_hashed() {
         assert!(matches!(hash_password(b""), Err(HashError::Empty)));
         assert!(matches!(hash_password(b"a\0"), Err(HashError::Nul)));
         assert!(matches!(hash_password(&[b'a'; 1025]), Err(HashError::TooLong)));
