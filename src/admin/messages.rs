@@ -214,7 +214,8 @@ impl NewMessage {
         new = new.message_id(id).creation_time(now).to(&to.name);
         new = new.annotation(JMS_DESTINATION, kind_code(to));
         new = with(new, self.priority, Builder::priority);
-        new = with(new, self.ttl, |new, ttl| new.ttl(ttl).absolute_expiry(now + u64::from(ttl)));
+        let ttl = self.ttl.filter(|&ttl| ttl > 0);
+        new = with(new, ttl, |new, ttl| new.ttl(ttl).absolute_expiry(now + u64::from(ttl)));
         new = with(new, self.delay, |new, delay| new.delivery_time(now + u64::from(delay)));
         new = with(new, self.correlation_id, Builder::correlation_id);
         new = with(new, self.subject.as_deref(), Builder::subject);
@@ -274,4 +275,20 @@ fn scalar(name: &str, value: JsonValue) -> Result<Value> {
             )));
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ttl_of_zero_never_expires() {
+        let expiry = |ttl: u32| {
+            let new: NewMessage = serde_json::from_value(json!({ "ttl": ttl })).unwrap();
+            let summary = Summary::scan(&new.encode(&Address::queue("q")).unwrap()).unwrap();
+            (summary.ttl, summary.absolute_expiry.is_some())
+        };
+        assert_eq!(expiry(0), (None, false));
+        assert_eq!(expiry(5), (Some(5), true));
+    }
 }
