@@ -36,7 +36,8 @@ export function duration(ms) {
 /** @param {number | undefined} ms Since the Unix epoch. It is shown in the reader's time zone. */
 export function time(ms) {
   if (!ms) return "";
-  const date = new Date(ms);
+  // A larger integer is the object that parseJson makes of it, on which Date would throw.
+  const date = new Date(Number.isSafeInteger(ms) ? ms : NaN);
   // Swedish writes dates as ISO 8601 does.
   return Number.isNaN(date.getTime()) ? JSON.stringify(ms) : date.toLocaleString("sv");
 }

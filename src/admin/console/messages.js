@@ -123,7 +123,7 @@ function preview({ body, body_encoding }) {
 
 /** @param {Place} place @param {Message} message @param {() => unknown} changed */
 function showMessage(place, message, changed) {
-  const origin = property(message, ORIGIN);
+  const [origin, reason] = [property(message, ORIGIN), property(message, REASON)];
   const gone = () => {
     dialog.close();
     return changed();
@@ -150,7 +150,7 @@ function showMessage(place, message, changed) {
         { className: "notice warn" },
         "Dead letter from ",
         addressLink(origin),
-        `: ${property(message, REASON)}`,
+        typeof reason === "string" && `: ${reason}`,
       ),
     h("h3", {}, "Body ", badge(message.body_type ?? "none")),
     bodyOf(message),
