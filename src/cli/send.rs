@@ -90,6 +90,9 @@ impl Send {
     }
 
     fn message(&self, body: Vec<u8>) -> Result<Vec<u8>, Box<dyn Error>> {
+        if self.content_type.as_ref().is_some_and(|name| !name.is_ascii()) {
+            return Err("--content-type must be ASCII".into());
+        }
         let now_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let kind = |address: &Address| Value::Byte(address.is_topic().into());
         let mut message = Builder::new()
@@ -139,5 +142,21 @@ fn read_stdin() -> Result<Vec<u8>, String> {
         Ok(length) if length as u64 > BODY_BYTES_MAX => Err("the body is over 1 GiB".into()),
         Ok(_) => Ok(body),
         Err(cause) => Err(format!("cannot read standard input: {cause}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::{Cli, Command};
+
+    #[test]
+    fn content_type_must_be_ascii() {
+        for (name, is_valid) in [("text/plain", true), ("text/caffè", false)] {
+            let cli = Cli::parse_from(["postino", "send", "q", "--content-type", name]);
+            let Command::Send(send) = cli.command else { panic!("not a send") };
+            assert_eq!(send.message(Vec::new()).is_ok(), is_valid, "{name}");
+        }
     }
 }
