@@ -42,10 +42,6 @@ impl Pattern {
         text.split('.').any(|word| word == "*" || word == "#")
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
-
     pub fn matches(&self, name: &str) -> bool {
         self.accepts(name.split('.'), |ours, theirs| match ours {
             Word::Literal(literal) => &**literal == theirs,

@@ -80,10 +80,6 @@ impl Routes {
         cycle::find(&new).map_or(Ok(new), |cycle| Err(RouteError::Cycle(cycle)))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.routes.is_empty()
-    }
-
     /// The routes, in the order given.
     pub fn configs(&self) -> impl Iterator<Item = &RouteConfig> {
         self.routes.iter().map(|route| &route.config)

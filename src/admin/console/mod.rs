@@ -3,7 +3,7 @@
 //! The scripts build elements and never parse markup, so names and message contents stay text.
 
 use axum::Router;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 
 /// Each file's path, content type and text.
@@ -25,7 +25,6 @@ pub fn router() -> Router {
             "overview.js", "routes.js", "send.js", "table.js";
     };
     assets.into_iter().chain([page]).fold(Router::new(), |router, (path, content_type, text)| {
-        let headers = [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-cache")];
-        router.route(path, get(move || async move { (headers, text) }))
+        router.route(path, get(([(CONTENT_TYPE, content_type)], text)))
     })
 }
