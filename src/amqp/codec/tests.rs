@@ -146,6 +146,21 @@ fn deep_nesting_is_refused() {
 }
 
 #[test]
+fn arrays_nested_in_descriptors_are_written_at_once() {
+    let wrap = |inner, _| Value::Array(vec![Value::Described(Box::new((inner, Value::Null)))]);
+    let value = (0..30).fold(Value::Null, wrap);
+    assert_eq!(Value::decode(&encode(&value)), Ok(value));
+}
+
+#[test]
+fn array_keeps_the_order_of_its_descriptors_and_needs_them_to_agree() {
+    let described = |inner| Value::described(1, Value::described(inner, Value::Null));
+    let (alike, unlike) = (vec![described(2), described(2)], vec![described(2), described(3)]);
+    assert_eq!(Value::decode(&encode(&Value::Array(alike.clone()))), Ok(Value::Array(alike)));
+    assert_eq!(Value::decode(&encode(&Value::Array(unlike.clone()))), Ok(Value::List(unlike)));
+}
+
+#[test]
 fn billions_of_elements_in_ten_bytes_are_refused() {
     assert_eq!(Value::decode(b"\xf0\0\0\0\x05\xff\xff\xff\xff\x40"), Err(DecodeError::TooMany));
 }

@@ -84,6 +84,16 @@ impl Value {
 
     /// Writes the constructor that suits every value of this type.
     fn write_constructor(&self, out: &mut impl Writer) {
+        let (descriptors, code) = self.constructor();
+        for descriptor in descriptors.into_iter().rev() {
+            out.raw(&[code::DESCRIBED]);
+            descriptor.write(out);
+        }
+        out.raw(&[code]);
+    }
+
+    /// The descriptors, innermost first, and the format code.
+    fn constructor(&self) -> (Vec<&Self>, u8) {
         let code = match self {
             Self::Null => code::NULL,
             Self::Bool(_) => code::BOOLEAN,
@@ -110,12 +120,12 @@ impl Value {
             Self::List(_) | Self::Array(_) => code::LIST32,
             Self::Map(_) => code::MAP32,
             Self::Described(pair) => {
-                out.raw(&[code::DESCRIBED]);
-                pair.0.write(out);
-                return pair.1.write_constructor(out);
+                let (mut descriptors, code) = pair.1.constructor();
+                descriptors.push(&pair.0);
+                return (descriptors, code);
             }
         };
-        out.raw(&[code]);
+        (Vec::new(), code)
     }
 
     /// Writes what follows [`Self::write_constructor`].
@@ -168,12 +178,10 @@ fn write_entries(out: &mut impl Writer, entries: &[(Value, Value)]) -> usize {
     entries.len() * 2
 }
 
+/// It must not encode descriptors to compare them: they can hold arrays, so each level of nesting
+/// would multiply the work.
 fn is_uniform(items: &[Value]) -> bool {
-    let mut constructors = items.iter().map(|item| {
-        let mut constructor = Vec::new();
-        item.write_constructor(&mut constructor);
-        constructor
-    });
+    let mut constructors = items.iter().map(Value::constructor);
     let first = constructors.next();
     constructors.all(|other| Some(other) == first)
 }
