@@ -18,7 +18,7 @@ use super::record::{u32_at, u64_at};
 const HEADER_BYTES: usize = 20;
 const RESERVED_BYTES: usize = 256 << 10;
 
-pub const NAMES: [&str; 2] = ["checkpoint-0", "checkpoint-1"];
+pub(super) const NAMES: [&str; 2] = ["checkpoint-0", "checkpoint-1"];
 
 /// One intact checkpoint file.
 pub struct Checkpoint {
@@ -48,9 +48,20 @@ impl Checkpoint {
         &self.file[HEADER_BYTES..]
     }
 
+    /// Decodes the contents or their beginning, or says what is wrong with the file.
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
+        postcard::from_bytes(self.contents())
+            .map_err(|error| format!("its contents cannot be read ({error})"))
+    }
+
+    /// The name of its file.
+    pub fn name(&self) -> &'static str {
+        name(self.generation)
+    }
+
     /// Writes the same bytes again. After a kill or a failed sync they may be in the page cache alone.
     pub(super) fn sync(&self, disk: &dyn Disk) -> io::Result<()> {
-        disk.write(name(self.generation), 0, &[Bytes::copy_from_slice(&self.file)])
+        disk.write(self.name(), 0, &[Bytes::copy_from_slice(&self.file)])
     }
 }
 

@@ -13,9 +13,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::checkpoint::{self, Checkpoint};
-use super::disk::{Disk, Mapping, allocate_segment, list_segments, segment_name};
+use super::disk::{Disk, Mapping, allocate_segment, list_segments, segment_name, share};
 use super::record::{BatchHeader, Position, Record, Salt, SegmentId};
 use super::segments::{Segments, Space};
+use super::walk::{Batch, Files};
 use super::{Log, Resume};
 use crate::planted::planted;
 
@@ -34,11 +35,12 @@ pub enum RecoveryError {
 pub struct Recovery {
     disk: Arc<dyn Disk>,
     secret: u64,
-    files: BTreeMap<SegmentId, Arc<dyn Mapping>>,
+    mappings: BTreeMap<SegmentId, Arc<dyn Mapping>>,
+    files: Files,
     checkpoint: Option<Checkpoint>,
     resume: Resume,
-    /// The start and length of each whole batch.
-    batches: Vec<(Position, u32)>,
+    /// The whole ones, in order.
+    batches: Vec<Batch>,
     end: Position,
 }
 
@@ -47,22 +49,20 @@ impl Recovery {
     pub fn scan(disk: Arc<dyn Disk>, secret: u64) -> Result<Self, RecoveryError> {
         let io = |source| RecoveryError::Io { dir: disk.path(""), source };
         let checkpoint = Checkpoint::newest(&*disk).map_err(io)?;
-        let mut files = BTreeMap::new();
+        let (mut mappings, mut files) = (BTreeMap::new(), Files::default());
         for id in list_segments(&*disk).map_err(io)? {
-            files.insert(id, disk.map(&segment_name(id)).map_err(io)?);
+            let mapping = disk.map(&segment_name(id)).map_err(io)?;
+            files.segments.insert(id, (share(&mapping), Salt::new(secret, id)));
+            mappings.insert(id, mapping);
         }
         let (resume, end) = (Resume::default(), Position::default());
         let mut recovery =
-            Self { disk, secret, files, checkpoint, resume, batches: Vec::new(), end };
+            Self { disk, secret, mappings, files, checkpoint, resume, batches: Vec::new(), end };
         recovery.resume = recovery.checkpoint()?.unwrap_or_default();
         recovery.end = recovery.resume.after;
-        while let Some((start, length)) = recovery
-            .next_batches()
-            .find(|&(start, header)| recovery.is_whole(start, header))
-            .map(|(start, header)| (start, header.length))
-        {
-            recovery.batches.push((start, length));
-            recovery.end = Position { offset: start.offset + length, ..start };
+        while let Some(batch) = recovery.next_whole_batch() {
+            recovery.batches.push(batch);
+            recovery.end = batch.end();
         }
         recovery.check_nothing_is_missing()?;
         Ok(recovery)
@@ -71,46 +71,23 @@ impl Recovery {
     /// The contents of the checkpoint, or their beginning.
     pub fn checkpoint<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>, RecoveryError> {
         let Some(checkpoint) = &self.checkpoint else { return Ok(None) };
-        postcard::from_bytes(checkpoint.contents()).map(Some).map_err(|error| {
-            RecoveryError::Damaged {
-                file: self.disk.path(checkpoint::NAMES[(checkpoint.generation % 2) as usize]),
-                offset: 0,
-                what: format!("its contents cannot be read ({error})"),
-            }
-        })
+        let file = self.disk.path(checkpoint.name());
+        checkpoint.read().map(Some).map_err(|what| RecoveryError::Damaged { file, offset: 0, what })
     }
 
     /// The bytes of a segment, which are none if its file is missing.
     pub fn bytes(&self, id: SegmentId) -> &[u8] {
-        self.files.get(&id).map_or(&[], |mapping| mapping.bytes())
+        self.files.bytes(id)
     }
 
-    fn header(&self, at: Position) -> Option<BatchHeader> {
-        BatchHeader::decode(self.bytes(at.segment), Salt::new(self.secret, at.segment), at.offset)
+    /// The batches that claim to follow `end`, unless in a segment that the checkpoint left behind.
+    fn next_batches(&self) -> impl Iterator<Item = Batch> {
+        let left_behind = self.end.segment < self.resume.from.segment;
+        self.files.after(self.end).filter(move |batch| !(left_behind && batch.start == self.end))
     }
 
-    /// The batches that claim to follow `end`: in the same segment, or opening the next.
-    fn next_batches(&self) -> impl Iterator<Item = (Position, BatchHeader)> + use<> {
-        let same_segment = Some(self.end).filter(|end| end.segment >= self.resume.from.segment);
-        let starts = [same_segment, Some(Position { segment: self.end.segment + 1, offset: 0 })];
-        let follows =
-            |start| Some((start, self.header(start).filter(|header| header.synced == self.end)?));
-        starts.map(|start| start.and_then(follows)).into_iter().flatten()
-    }
-
-    fn is_whole(&self, start: Position, header: BatchHeader) -> bool {
-        let Some(bytes) =
-            self.bytes(start.segment).get(..start.offset as usize + header.length as usize)
-        else {
-            return false;
-        };
-        let (salt, mut crc) = (Salt::new(self.secret, start.segment), crc32fast::Hasher::new());
-        let mut offset = start.offset + BatchHeader::BYTES as u32;
-        while let Some(record) = Record::verify(bytes, salt, offset) {
-            crc.update(&record[..4]);
-            offset += record.len() as u32;
-        }
-        offset as usize == bytes.len() && crc.finalize() == header.records_crc
+    fn next_whole_batch(&self) -> Option<Batch> {
+        self.next_batches().find(|batch| self.files.is_whole(batch))
     }
 
     fn check_nothing_is_missing(&self) -> Result<(), RecoveryError> {
@@ -118,29 +95,30 @@ impl Recovery {
         let broken = self
             .next_batches()
             .next()
-            .map_or(if end.segment < from.segment { from } else { end }, |(start, _)| start);
+            .map_or(if end.segment < from.segment { from } else { end }, |batch| batch.start);
         if end < from && from.offset > 0 {
             return Err(
                 self.damaged(broken, "the checkpoint was taken later than the log can be read")
             );
         }
-        for (&segment, mapping) in self.files.range(end.segment.max(from.segment)..) {
+        for (&segment, (bytes, salt)) in self.files.segments.range(end.segment.max(from.segment)..)
+        {
             // Damage can wipe out any number of batches, so the two segments that can hold the
             // break are searched throughout. Of later ones the first batch is proof enough.
             let start = if segment == end.segment { end.offset as usize } else { 0 };
-            let searched = if segment <= end.segment + 1 { &mapping.bytes()[start..] } else { &[] };
-            let marker = Salt::new(self.secret, segment).marker();
+            let searched = if segment <= end.segment + 1 { &bytes[start..] } else { &[] };
+            let marker = salt.marker();
             let offsets = memchr::memmem::find_iter(searched, &marker)
                 .map(|at| (start + at) as u32)
                 .chain([0]);
             if offsets
-                .filter_map(|offset| self.header(Position { segment, offset }))
-                .any(|header| header.synced > end)
+                .filter_map(|offset| self.files.batch(Position { segment, offset }))
+                .any(|batch| batch.after > end)
             {
                 return Err(self.damaged(broken, "records that were synced cannot be read"));
             }
         }
-        match self.files.first_key_value() {
+        match self.mappings.first_key_value() {
             Some((&first, _)) if self.checkpoint.is_none() && first > 1 => {
                 Err(self.damaged(from, "it is missing, and so is the checkpoint that replaced it"))
             }
@@ -159,22 +137,14 @@ impl Recovery {
 
     /// The records that the checkpoint does not cover, in order. `None` is one of an unknown kind.
     pub fn records(&self) -> impl Iterator<Item = (Position, Option<Record<'_>>)> {
-        let records = self.batches.iter().flat_map(|&(start, length)| {
-            let bytes = &self.bytes(start.segment)[..(start.offset + length) as usize];
-            let mut offset = start.offset + BatchHeader::BYTES as u32;
-            std::iter::from_fn(move || {
-                let (position, record) =
-                    (Position { offset, ..start }, Record::frame(bytes, offset)?);
-                offset += record.len() as u32;
-                Some((position, Record::decode(record)))
-            })
-        });
-        records.filter(|(position, _)| *position >= self.resume.from)
+        (self.batches.iter().flat_map(|&batch| self.files.records_of(batch)))
+            .filter(|(at, _)| *at >= self.resume.from)
+            .map(|(at, record)| (at, Record::decode(record)))
     }
 
     /// The size of the batches to replay.
     pub fn tail_bytes(&self) -> u64 {
-        self.batches.iter().map(|&(_, length)| u64::from(length)).sum()
+        self.batches.iter().map(|batch| u64::from(batch.length)).sum()
     }
 
     /// Makes what was read durable, cuts a torn tail, and opens the log for appending.
@@ -191,23 +161,21 @@ impl Recovery {
             checkpoint.sync(disk)?;
         }
         // After a kill or a failed sync, the last batch may be in the page cache alone.
-        if let Some(&(start, length)) = self.batches.last().filter(|_| !planted!(TrustPageCache)) {
+        if let Some(last) = self.batches.last().filter(|_| !planted!(TrustPageCache)) {
             disk.write(
-                &segment_name(start.segment),
-                start.offset.into(),
-                &[self.copy(start, length)],
+                &segment_name(last.start.segment),
+                last.start.offset.into(),
+                &[self.copy(last)],
             )?;
         }
-        for (start, header) in self.next_batches() {
-            self.set_aside(start, header.length);
-        }
+        self.next_batches().for_each(|torn| self.set_aside(&torn));
         let mut segments = Segments::new(
             self.secret,
             segment_bytes,
             space,
             self.end.segment.max(self.resume.from.segment - 1) + 1,
         );
-        for (&id, mapping) in &self.files {
+        for (&id, mapping) in &self.mappings {
             mapping.unload();
             if id < segments.next {
                 segments.adopt(id, mapping.clone());
@@ -234,7 +202,7 @@ impl Recovery {
             unvouched: self
                 .batches
                 .last()
-                .is_some_and(|&(_, length)| length as usize > BatchHeader::BYTES),
+                .is_some_and(|last| last.length as usize > BatchHeader::BYTES),
             generation: self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.generation),
             checkpointing: None,
             covered: (0, 0),
@@ -242,16 +210,16 @@ impl Recovery {
         })
     }
 
-    fn copy(&self, start: Position, length: u32) -> Bytes {
-        let rest = &self.bytes(start.segment)[start.offset as usize..];
-        Bytes::copy_from_slice(&rest[..rest.len().min(length as usize)])
+    fn copy(&self, batch: &Batch) -> Bytes {
+        let rest = &self.bytes(batch.start.segment)[batch.start.offset as usize..];
+        Bytes::copy_from_slice(&rest[..rest.len().min(batch.length as usize)])
     }
 
     /// Keeps the bytes of a torn batch for inspection. None of it was ever accepted, so a full disk
     /// is no reason to stop.
-    fn set_aside(&self, start: Position, length: u32) {
+    fn set_aside(&self, torn: &Batch) {
+        let (start, bytes) = (torn.start, self.copy(torn));
         let name = format!("{:010}-{}.torn", start.segment, start.offset);
-        let bytes = self.copy(start, length);
         let kept = self
             .disk
             .allocate(&name, bytes.len() as u64)

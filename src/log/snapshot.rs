@@ -228,7 +228,7 @@ fn read_checkpoints(disk: &dyn Disk) -> io::Result<(Option<Checkpoint>, Vec<&'st
 }
 
 fn resume_of(checkpoint: Option<&Checkpoint>) -> Resume {
-    checkpoint.and_then(|it| postcard::from_bytes(it.contents()).ok()).unwrap_or_default()
+    checkpoint.and_then(|it| it.read().ok()).unwrap_or_default()
 }
 
 /// The salt that a segment's first batch shows, unless that is left over from the file's earlier use.

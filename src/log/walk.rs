@@ -1,4 +1,4 @@
-//! Reading a log past its damage. Recovery stops at the first break; this finds all that is intact.
+//! Reading a log's chain of batches. Recovery stops at the first break; a walk finds all that is intact.
 //!
 //! After a break, the next intact batch header says where the lost stretch ended. Within that
 //! stretch, a record is found by its own checksum, which holds only at the offset it was written at.
@@ -25,8 +25,9 @@ pub struct Files {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Batch {
     pub start: Position,
-    length: u32,
-    after: Position,
+    pub(super) length: u32,
+    /// Where the batch before it ends.
+    pub(super) after: Position,
     records_crc: u32,
 }
 
@@ -93,13 +94,25 @@ impl Files {
     }
 
     pub(super) fn is_whole(&self, batch: &Batch) -> bool {
-        let mut at = Position { offset: batch.start.offset + HEADER_BYTES, ..batch.start };
-        let mut crc = crc32fast::Hasher::new();
-        while let Some(record) = (at < batch.end()).then(|| self.record(at)).flatten() {
+        let Some((segment, salt)) = self.segments.get(&batch.start.segment) else { return false };
+        let Some(bytes) = segment.get(..batch.end().offset as usize) else { return false };
+        let (mut offset, mut crc) = (batch.start.offset + HEADER_BYTES, crc32fast::Hasher::new());
+        while let Some(record) = Record::verify(bytes, *salt, offset) {
             crc.update(&record[..4]);
-            at.offset += record.len() as u32;
+            offset += record.len() as u32;
         }
-        at == batch.end() && crc.finalize() == batch.records_crc
+        offset as usize == bytes.len() && crc.finalize() == batch.records_crc
+    }
+
+    /// The place and bytes of each record of a batch that is whole.
+    pub(super) fn records_of(&self, batch: Batch) -> impl Iterator<Item = (Position, &[u8])> {
+        let bytes = &self.bytes(batch.start.segment)[..batch.end().offset as usize];
+        let mut offset = batch.start.offset + HEADER_BYTES;
+        std::iter::from_fn(move || {
+            let (at, record) = (Position { offset, ..batch.start }, Record::frame(bytes, offset)?);
+            offset += record.len() as u32;
+            Some((at, record))
+        })
     }
 
     /// Shows `visit` everything from `resume` on, in order, until the batch that ends at `until`.
@@ -116,7 +129,7 @@ impl Files {
         let mut end = resume.after;
         while until.is_none_or(|until| end < until) {
             if let Some(batch) = self.after(end).find(|batch| self.is_whole(batch)) {
-                self.read_whole(&batch, &mut visit);
+                self.records_of(batch).for_each(|(at, record)| visit(piece(at, record)));
                 end = batch.end();
                 continue;
             }
@@ -129,15 +142,6 @@ impl Files {
             let proof = until.map_or(proof, |until| until.min(proof));
             self.comb(end.max(Position { offset: 0, ..resume.from }), proof, &mut visit);
             end = proof;
-        }
-    }
-
-    fn read_whole<'a>(&'a self, batch: &Batch, visit: &mut impl FnMut(Piece<'a>)) {
-        let bytes = &self.bytes(batch.start.segment)[..batch.end().offset as usize];
-        let mut at = Position { offset: batch.start.offset + HEADER_BYTES, ..batch.start };
-        while let Some(record) = Record::frame(bytes, at.offset) {
-            visit(piece(at, record));
-            at.offset += record.len() as u32;
         }
     }
 

@@ -13,7 +13,7 @@ use super::notes::{DestinationImage, Image, Note, SubscriptionImage};
 use crate::broker::mail::Mail;
 use crate::broker::{Now, Options, Rules, Shared, StoreId};
 use crate::config::Config;
-use crate::log::{Disk, Position, Record, Recovery, RecoveryError};
+use crate::log::{Disk, Messages, Position, Record, Recovery, RecoveryError};
 use crate::planted::planted;
 use hashbrown::HashMap;
 
@@ -210,16 +210,7 @@ impl Replay<'_> {
         for (at, record) in recovery.records() {
             match record.ok_or_else(|| recovery.damaged(at, "a record is of an unknown kind"))? {
                 _ if void_records > 0 => void_records -= 1,
-                Record::Messages(messages) => {
-                    let head = messages.head();
-                    if let Some(destination) = self
-                        .destinations
-                        .get_mut(&head.destination)
-                        .filter(|_| head.durable && !head.copy)
-                    {
-                        destination.admit(&messages, at, None, self.now.unix);
-                    }
-                }
+                Record::Messages(messages) => self.admit(&messages, at),
                 Record::Note(note) => match decode(note, at, recovery)? {
                     Note::Joint { parties, records }
                         if !planted!(ReplayHalfACommit)
@@ -241,6 +232,15 @@ impl Replay<'_> {
                 .for_each(|(_, backlog)| backlog.counters = Default::default());
         }
         Ok(())
+    }
+
+    /// Takes in persistent messages. Only a checkpoint refers to a copy.
+    fn admit(&mut self, messages: &Messages, at: Position) {
+        let head = messages.head();
+        let destination = self.destinations.get_mut(&head.destination);
+        if let Some(destination) = destination.filter(|_| head.durable && !head.copy) {
+            destination.admit(messages, at, None, self.now.unix);
+        }
     }
 
     fn apply(&mut self, note: Note) -> Result<(), String> {

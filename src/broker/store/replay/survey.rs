@@ -24,7 +24,7 @@ use crate::broker::{Now, Options, Rules, Shared, StoreId};
 use crate::config::Kind;
 use crate::log::snapshot::Snapshot;
 use crate::log::walk::Piece;
-use crate::log::{Messages, Position, Record, Resume, checkpoint};
+use crate::log::{Messages, Position, Record, Resume};
 
 /// Subscriptions that salvage makes are numbered from here, far above the broker's own.
 const STAND_IN_IDS: u64 = 1 << 48;
@@ -93,13 +93,9 @@ pub fn survey<'a>(
 
 fn read_image(snapshot: &Snapshot, report: &mut Report) -> Image {
     let Some(checkpoint) = &snapshot.checkpoint else { return Image::default() };
-    postcard::from_bytes(checkpoint.contents()).unwrap_or_else(|error| {
-        report.faults.push(Fault {
-            file: snapshot.disk.path(checkpoint::NAMES[(checkpoint.generation % 2) as usize]),
-            offset: 0,
-            what: format!("its contents cannot be read ({error})"),
-            messages: Vec::new(),
-        });
+    checkpoint.read().unwrap_or_else(|what| {
+        let file = snapshot.disk.path(checkpoint.name());
+        report.faults.push(Fault { file, offset: 0, what, messages: Vec::new() });
         Image::default()
     })
 }
@@ -256,10 +252,7 @@ impl<'a> Surveyor<'a, '_> {
     fn admit(&mut self, at: Position, messages: &Messages) -> Result<(), String> {
         let (head, seqs, now) = (messages.head(), messages.seqs(), self.replay.now.unix);
         let Some(last_break) = self.last_break.filter(|_| head.durable) else {
-            let destination = self.replay.destinations.get_mut(&head.destination);
-            if let Some(destination) = destination.filter(|_| head.durable && !head.copy) {
-                destination.admit(messages, at, None, now);
-            }
+            self.replay.admit(messages, at);
             return Ok(());
         };
         self.stand_in(head.destination, Kind::Queue);
