@@ -101,6 +101,11 @@ impl Recovery {
                 self.damaged(broken, "the checkpoint was taken later than the log can be read")
             );
         }
+        if end.segment >= from.segment && self.bytes(end.segment).len() < end.offset as usize {
+            return Err(
+                self.damaged(end, "the log goes on from here, and it is missing or cut short")
+            );
+        }
         for (&segment, (bytes, salt)) in self.files.segments.range(end.segment.max(from.segment)..)
         {
             // Damage can wipe out any number of batches, so the two segments that can hold the

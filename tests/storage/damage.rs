@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use postino::amqp::DeliveryState;
 use postino::log::RecoveryError;
 use postino::maintain;
 
@@ -164,4 +165,25 @@ fn missing_segment_with_live_messages_stops_start_up() {
     fs::remove_file(&file).unwrap();
     let error = open(dir.path()).err().expect("a refusal").to_string();
     assert!(error.contains(file.to_str().unwrap()) && error.contains("postino salvage"), "{error}");
+}
+
+#[test]
+fn last_segment_that_ends_before_its_checkpoint_stops_start_up() {
+    for truncate in [false, true] {
+        let dir = scene::after(|client| {
+            scene::send(client, "a", &["consumed"]);
+            let link = client.receiver("a", None, |_| {});
+            scene::settle_next(client, link, &DeliveryState::ACCEPTED);
+            scene::checkpoint(client);
+        });
+        let (file, offset) = scene::find(dir.path(), "consumed");
+        match truncate {
+            true => fs::write(&file, &fs::read(&file).unwrap()[..offset]).unwrap(),
+            false => fs::remove_file(&file).unwrap(),
+        }
+        let error = open(dir.path()).err().expect("a refusal").to_string();
+        assert!(error.contains(file.to_str().unwrap()) && error.contains("cut short"), "{error}");
+        let report = scene::check(dir.path());
+        assert!(report.faults.iter().any(|fault| fault.file == file), "{report:?}");
+    }
 }

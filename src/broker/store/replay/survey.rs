@@ -149,6 +149,13 @@ impl<'a> Surveyor<'a, '_> {
                 self.faults.note_damage(piece);
             }
         });
+        // The segment that the log goes on in is never freed, even if all of it is consumed.
+        if let Some(Position { segment, .. }) = files.end
+            && segment >= resume.from.segment
+            && !files.segments.contains_key(&segment)
+        {
+            self.faults.note_damage(Piece::Missing(segment..segment + 1));
+        }
         // Segments are made in order, so a file after the last one read shows that one is gone.
         let next = files.end.map(|end| resume.from.segment.max(end.segment + 1));
         if let Some(next) = next
