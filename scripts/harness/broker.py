@@ -66,6 +66,9 @@ class Broker:
         port = self.wait_for_log(r"listening on amqps://\S+:(\d+)\s")[1]
         return f"amqps://localhost:{port}"
 
+    def admin_address(self) -> str:
+        return self.wait_for_log(r"admin listening on http://(\S+)\s")[1]
+
     def wait_for_log(self, pattern: str, offset: int = 0) -> re.Match[str]:
         deadline = time.monotonic() + START_SECONDS_MAX
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -97,9 +100,11 @@ class Broker:
 
 
 @contextmanager
-def serve(log: Path, flags: Sequence[str] = (), config: str = "") -> Iterator[Broker]:
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="broker-", dir=CACHE) as directory:
+def serve(
+    log: Path, flags: Sequence[str] = (), config: str = "", under: Path = CACHE
+) -> Iterator[Broker]:
+    under.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="broker-", dir=under) as directory:
         broker = Broker(Path(directory), log, flags, config)
         try:
             yield broker
@@ -113,8 +118,13 @@ def binary() -> str:
     """$POSTINO_BIN, or else a fresh release build."""
     if given := os.environ.get("POSTINO_BIN"):
         return str(Path(given).resolve())
-    subprocess.run(["cargo", "build", "--release", "--bin", "postino"], cwd=ROOT, check=True)
+    subprocess.run(["cargo", "build", "--release", "--bins"], cwd=ROOT, check=True)
     return str(ROOT / "target" / "release" / "postino")
+
+
+def bench_binary() -> str:
+    """The postino-bench beside `binary`."""
+    return str(Path(binary()).with_name("postino-bench"))
 
 
 @cache

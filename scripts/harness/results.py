@@ -126,6 +126,13 @@ def run_tests(
     return results
 
 
+def run_node(file: Path, logs: Path, env: Mapping[str, str]) -> list[Result]:
+    """Runs a file of `node:test` tests."""
+    xml = logs / "results.xml"
+    command = ["node", "--test-reporter=junit", f"--test-reporter-destination={xml}", str(file)]
+    return run_tests(command, logs, lambda: read_junit_xml(xml), env)
+
+
 def read_junit_xml(path: Path) -> list[Result]:
     results = []
     for case in ElementTree.parse(path).iter("testcase"):

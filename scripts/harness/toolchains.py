@@ -7,8 +7,6 @@ from pathlib import Path
 
 from . import CACHE, ROOT
 
-RHEA = ROOT / "tests" / "interop" / "rhea"
-
 
 def python() -> Path:
     """The `bin` directory of a virtual environment with tests/interop/requirements.txt."""
@@ -19,9 +17,9 @@ def python() -> Path:
     return venv / "bin"
 
 
-def node() -> None:
-    npm = ["npm", "ci", "--no-audit", "--no-fund", "--prefix", str(RHEA)]
-    install_once(RHEA / "package-lock.json", RHEA / "node_modules", npm)
+def node(project: Path) -> None:
+    npm = ["npm", "ci", "--no-audit", "--no-fund", "--prefix", str(project)]
+    install_once(project / "package-lock.json", project / "node_modules", npm)
 
 
 def install_once(wanted: Path, into: Path, *commands: Sequence[str | Path]) -> None:

@@ -4,17 +4,14 @@ import json
 import os
 import shlex
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT
-from harness.broker import Broker, binary
+from harness.broker import Broker, bench_binary, serve
 
 MIB = 1 << 20
 LOAD_SECONDS_MAX = 1800
@@ -43,16 +40,11 @@ class Trial:
     def at_most(self, what: str, value: float, limit: float, unit: str) -> None:
         self.check(what, f"{value:,.2f} {unit}", f"at most {limit:,.5g}", value <= limit)
 
-    @contextmanager
-    def broker(self, flags: str = "", config: str = "", on: Path | None = None) -> Iterator[Broker]:
+    def broker(
+        self, flags: str = "", config: str = "", on: Path | None = None
+    ) -> AbstractContextManager[Broker]:
         """Its data is under `on` if that is given, and its log never is."""
-        with tempfile.TemporaryDirectory(dir=on or self.directory) as home:
-            broker = Broker(Path(home), self.directory / "broker.log", flags.split(), config)
-            try:
-                yield broker
-                broker.stop()
-            finally:
-                broker.kill()
+        return serve(self.directory / "broker.log", flags.split(), config, on or self.directory)
 
 
 class Load:
@@ -77,13 +69,6 @@ class Load:
 
 def bench(broker: Broker, options: str) -> dict[str, Any]:
     return Load(broker, options).result()
-
-
-@cache
-def bench_binary() -> str:
-    if not os.environ.get("POSTINO_BIN"):
-        subprocess.run(["cargo", "build", "--release", "--bins"], cwd=ROOT, check=True)
-    return str(Path(binary()).with_name("postino-bench"))
 
 
 def memory(broker: Broker) -> int:
