@@ -14,7 +14,7 @@ pub struct Error {
     pub info: Fields,
 }
 
-/// The standard error conditions.
+/// The standard error conditions that postino uses.
 pub mod condition {
     pub const INTERNAL_ERROR: &str = "amqp:internal-error";
     pub const NOT_FOUND: &str = "amqp:not-found";
@@ -36,10 +36,7 @@ pub mod condition {
     pub const DETACH_FORCED: &str = "amqp:link:detach-forced";
     pub const TRANSFER_LIMIT_EXCEEDED: &str = "amqp:link:transfer-limit-exceeded";
     pub const MESSAGE_SIZE_EXCEEDED: &str = "amqp:link:message-size-exceeded";
-    pub const STOLEN: &str = "amqp:link:stolen";
     pub const TRANSACTION_UNKNOWN_ID: &str = "amqp:transaction:unknown-id";
-    pub const TRANSACTION_ROLLBACK: &str = "amqp:transaction:rollback";
-    pub const TRANSACTION_TIMEOUT: &str = "amqp:transaction:timeout";
 }
 
 /// Room for all of a frame but the description of the error in it.

@@ -1,6 +1,6 @@
 //! Expiry, delivery delay and rate limits.
 //!
-//! These check only that nothing is early, which load cannot upset. `scripts/scale timers`
+//! These check only that nothing is early, which load cannot upset. `scripts/scale delays expiry`
 //! measures how late things are.
 
 use std::time::{Duration, Instant, SystemTime};
