@@ -37,7 +37,7 @@ pub enum DataDirError {
         "{dir} has format version {found}, and this postino reads version {FORMAT_VERSION}; use a newer postino"
     )]
     Version { dir: PathBuf, found: u32 },
-    #[error("{file} is damaged ({what}); restore it from a backup")]
+    #[error("{file} is damaged ({what}); run `postino salvage`, or restore it from a backup")]
     Damaged { file: PathBuf, what: String },
 }
 
@@ -181,7 +181,8 @@ impl DataDir {
 
     /// Opens a segment so that each write to it is synced when it completes.
     pub fn open_for_synced_writes(path: &Path) -> io::Result<File> {
-        private().custom_flags(rustix::fs::OFlags::DSYNC.bits() as i32).open(path)
+        // Not rustix's `OFlags::DSYNC`, which on Linux is `O_SYNC` and also writes the inode each time.
+        private().custom_flags(libc::O_DSYNC).open(path)
     }
 }
 
@@ -273,8 +274,10 @@ impl Mapping for Mmap {
     }
 
     fn load(&self, range: Range<usize>) {
-        let _ = self.advise_range(Advice::WillNeed, range.start, range.len());
-        let _ = self.advise_range(Advice::PopulateRead, range.start, range.len());
+        let advise = |advice| self.advise_range(advice, range.start, range.len());
+        // Huge pages are read twice as fast as the small ones of `WillNeed`, which is for kernels before 5.14.
+        let _ = advise(Advice::HugePage);
+        let _ = advise(Advice::PopulateRead).or_else(|_| advise(Advice::WillNeed));
     }
 
     fn unload(&self) {
