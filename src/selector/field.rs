@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::id::Id;
 use super::value::Value;
 use crate::amqp::codec::descriptor::APPLICATION_PROPERTIES;
-use crate::amqp::codec::{Entries, Item, Reader};
+use crate::amqp::codec::{Entries, Item};
 use crate::amqp::message::{JmsId, Scalar, View, jms_correlation_id, jms_message_id};
 
 /// A JMS header or a property.
@@ -133,17 +133,9 @@ fn id<'m>(
     }
 }
 
-/// The application properties. A plain loop, unlike the iterators of `View`, stays in registers.
 #[inline(always)]
 pub(super) fn properties(message: &[u8]) -> Entries<'_> {
-    let mut sections = Reader::new(message);
-    loop {
-        match sections.described() {
-            Ok((..APPLICATION_PROPERTIES, _)) => {}
-            Ok((APPLICATION_PROPERTIES, item)) => return item.map().unwrap_or(Entries::EMPTY),
-            _ => return Entries::EMPTY,
-        }
-    }
+    View::new(message).entries(APPLICATION_PROPERTIES)
 }
 
 /// An application property's value. An unsigned integer takes the narrowest Java type that holds it.

@@ -2,13 +2,15 @@
 //!
 //! A selector with a key is filed under each of the key's hashes, and is run only if the message's
 //! value has one of them. A message has one value per field, so no selector is met twice. The rest
-//! are run on every message.
+//! are run on every message. One that only compares its field with texts is not run at all: its
+//! bucket knows the answer, which among thousands of selectors saves several misses of the cache.
 
 use hashbrown::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::field_set::{FieldSet, Found, Scratch};
+use super::value::Value;
 use super::{Key, Selector};
 
 /// Selectors under ids of the caller's choosing. An empty index holds no heap.
@@ -66,12 +68,24 @@ pub(crate) struct Table {
     unkeyed: Bucket,
 }
 
-/// Indexes into `Table::entries`.
-type Bucket = SmallVec<[u32; 4]>;
+#[derive(Debug, Default)]
+struct Bucket {
+    /// A text with the bucket's hash, if its first member gave one.
+    text: SmallVec<[u8; 16]>,
+    members: SmallVec<[Member; 1]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Member {
+    /// Into `Table::entries`.
+    index: u32,
+    id: u32,
+    /// Whether it matches every message whose value is the bucket's text.
+    is_sure: bool,
+}
 
 #[derive(Debug)]
 struct Entry {
-    id: u32,
     selector: Option<Selector>,
     /// The field number of each of the selector's slots.
     numbers: SmallVec<[u32; 4]>,
@@ -90,14 +104,17 @@ impl Table {
         self.keyed.resize(self.fields.bound(), 0);
 
         let index = self.entries.vacant_key() as u32;
-        let filed = match selector.as_ref().and_then(|selector| self.least_crowded(selector)) {
-            Some((number, key)) => {
+        let filed = match selector.as_ref().and_then(|it| Some((it, self.least_crowded(it)?))) {
+            Some((selector, (number, key))) => {
                 self.keyed[number as usize] += 1;
-                key.hashes.iter().map(|hash| self.file(Some((number, *hash)), index)).collect()
+                let file = |&hash| {
+                    self.file(Some((number, hash)), index, id, selector.sufficient_text(hash))
+                };
+                key.hashes.iter().map(file).collect()
             }
-            None => SmallVec::from_buf([self.file(None, index)]),
+            None => SmallVec::from_buf([self.file(None, index, id, None)]),
         };
-        self.entries.insert(Entry { id, selector, numbers, filed });
+        self.entries.insert(Entry { selector, numbers, filed });
         self.by_id.insert(id, index);
     }
 
@@ -106,14 +123,23 @@ impl Table {
         let keys = selector.0.keys.iter().map(|key| (self.fields.number(&key.field), key));
         keys.min_by_key(|(number, key)| {
             let buckets = key.hashes.iter().filter_map(|hash| self.buckets.get(&(*number, *hash)));
-            buckets.map(Bucket::len).sum::<usize>()
+            buckets.map(|bucket| bucket.members.len()).sum::<usize>()
         })
     }
 
-    fn file(&mut self, key: BucketKey, index: u32) -> (BucketKey, u32) {
-        let bucket = self.bucket(key);
-        bucket.push(index);
-        (key, bucket.len() as u32 - 1)
+    fn file(
+        &mut self,
+        key: BucketKey,
+        index: u32,
+        id: u32,
+        sufficient: Option<&[u8]>,
+    ) -> (BucketKey, u32) {
+        let Bucket { text, members } = self.bucket(key);
+        if members.is_empty() {
+            *text = sufficient.unwrap_or_default().into();
+        }
+        members.push(Member { index, id, is_sure: sufficient == Some(text) });
+        (key, members.len() as u32 - 1)
     }
 
     fn bucket(&mut self, key: BucketKey) -> &mut Bucket {
@@ -124,10 +150,10 @@ impl Table {
         let Some(index) = self.by_id.remove(&id) else { return false };
         let entry = self.entries.remove(index as usize);
         for &(key, place) in &entry.filed {
-            let bucket = self.bucket(key);
+            let bucket = &mut self.bucket(key).members;
             bucket.swap_remove(place as usize);
             if let Some(&moved) = bucket.get(place as usize) {
-                let filed = &mut self.entries[moved as usize].filed;
+                let filed = &mut self.entries[moved.index as usize].filed;
                 let at = filed
                     .binary_search_by_key(&key, |(key, _)| *key)
                     .expect("an entry lists its buckets");
@@ -150,9 +176,9 @@ impl Table {
 
     #[inline]
     pub fn matching(&self, message: &[u8], scratch: &mut Scratch, mut found: impl FnMut(u32)) {
-        self.candidates(message, scratch, |entry, values| {
-            if entry.matches(values) {
-                found(entry.id);
+        self.candidates(message, scratch, |member, values| {
+            if self.matches(member, values) {
+                found(member.id);
             }
         });
     }
@@ -161,44 +187,45 @@ impl Table {
     #[inline]
     pub fn first(&self, message: &[u8], scratch: &mut Scratch) -> Option<u32> {
         let mut first = None;
-        self.candidates(message, scratch, |entry, values| {
-            if first.is_none_or(|id| entry.id < id) && entry.matches(values) {
-                first = Some(entry.id);
+        self.candidates(message, scratch, |member, values| {
+            if first.is_none_or(|id| member.id < id) && self.matches(member, values) {
+                first = Some(member.id);
             }
         });
         first
     }
 
+    /// Visits the members that may match. Only those that match this message stay sure.
     #[inline]
     fn candidates(
         &self,
         message: &[u8],
         scratch: &mut Scratch,
-        mut visit: impl FnMut(&Entry, &Found),
+        mut visit: impl FnMut(Member, &Found),
     ) {
         self.fields.read(message, scratch, |values| {
-            let mut visit_all = |bucket: &Bucket| {
-                bucket.iter().for_each(|index| visit(&self.entries[*index as usize], values));
-            };
             for &(number, ref value) in values.all() {
                 if self.keyed[number as usize] > 0
                     && let Some(bucket) =
                         value.hash().and_then(|hash| self.buckets.get(&(number, hash)))
                 {
-                    visit_all(bucket);
+                    let is_it = matches!(value, Value::Text(text) if **text == *bucket.text);
+                    for member in &bucket.members {
+                        visit(Member { is_sure: member.is_sure && is_it, ..*member }, values);
+                    }
                 }
             }
-            visit_all(&self.unkeyed);
+            self.unkeyed.members.iter().for_each(|member| visit(*member, values));
         });
     }
-}
 
-impl Entry {
     #[inline]
-    fn matches(&self, values: &Found) -> bool {
-        let run =
-            |selector: &Selector| selector.0.program.run(|slot| values.get(self.numbers[slot]));
-        self.selector.as_ref().is_none_or(|selector| run(selector) == Some(true))
+    fn matches(&self, member: Member, values: &Found) -> bool {
+        member.is_sure || {
+            let Entry { selector, numbers, .. } = &self.entries[member.index as usize];
+            let load = |slot: usize| values.get(numbers[slot]);
+            selector.as_ref().is_none_or(|selector| selector.0.program.run(load) == Some(true))
+        }
     }
 }
 
@@ -223,6 +250,26 @@ mod tests {
         assert_eq!(candidates(|id| format!("p{id} = 1"), Builder::new().property("p17", 1)), 1);
         let order = |id| format!("order = {}", 1_700_000_000_000 + u64::from(id));
         assert_eq!(candidates(order, Builder::new().property("order", 1_700_000_000_017_i64)), 1);
+    }
+
+    #[test]
+    fn only_selectors_that_compare_one_field_with_texts_are_spared_a_run() {
+        let message = Builder::new().property("a", "x").property("b", "y").build();
+        for (selector, expected) in [
+            ("a = 'x'", true),
+            ("'w' = a OR a IN ('v', 'x')", true),
+            ("a = 'x' AND b = 'z'", false),
+            ("a = 'x' AND a = 'w' OR a = 'v'", false),
+            ("a = 'x' OR b = 'x'", false),
+        ] {
+            let (mut table, mut is_sure) = (Table::default(), false);
+            table.insert(0, Selector::parse("a = 'x'").unwrap());
+            table.insert(1, Selector::parse(selector).unwrap());
+            table.candidates(&message, &mut Scratch::default(), |member, _| {
+                is_sure |= member.id == 1 && member.is_sure
+            });
+            assert_eq!(is_sure, expected, "{selector}");
+        }
     }
 
     #[test]

@@ -28,6 +28,36 @@ pub(super) fn keys(expr: &Expr) -> Box<[Key]> {
     keys.into()
 }
 
+/// If a selector only compares one field with texts, those texts. It matches a message that has any of them.
+pub(super) fn sufficient_texts(expr: &Expr) -> Option<(&Field, Vec<&[u8]>)> {
+    match expr {
+        Expr::In(field, texts) => Some((field, texts.iter().map(|text| &**text).collect())),
+        Expr::Logic(Logic::Or, operands) => {
+            let (field, mut texts) = sufficient_texts(operands.first()?)?;
+            for operand in &operands[1..] {
+                texts.extend(sufficient_texts(operand).filter(|other| other.0 == field)?.1);
+            }
+            Some((field, texts))
+        }
+        _ => match compared(expr)? {
+            (field, Value::Text(text)) => Some((field, vec![text])),
+            _ => None,
+        },
+    }
+}
+
+/// The two sides of `field = constant`, either way round.
+fn compared(expr: &Expr) -> Option<(&Field, Value<'_>)> {
+    let Expr::Chain(left, rest) = expr else { return None };
+    let [(Binary::Comparison(Comparison::Eq), right)] = &rest[..] else { return None };
+    match (&**left, right) {
+        (Expr::Field(field), other) | (other, Expr::Field(field)) => {
+            Some((field, other.constant()?))
+        }
+        _ => None,
+    }
+}
+
 struct Candidate {
     key: Key,
     /// A boolean has only two values, so it narrows least.
@@ -41,17 +71,6 @@ fn candidates(expr: &Expr) -> Vec<Candidate> {
             let hashes = strings.iter().filter_map(|text| Value::Text(text).hash()).collect();
             vec![Candidate { key: Key { field: field.clone(), hashes }, boolean: false }]
         }
-        Expr::Chain(left, rest) => match (&**left, &rest[..]) {
-            (
-                Expr::Field(field),
-                [(Binary::Comparison(Comparison::Eq), Expr::Constant(constant))],
-            )
-            | (
-                Expr::Constant(constant),
-                [(Binary::Comparison(Comparison::Eq), Expr::Field(field))],
-            ) => equality(field, constant.value()),
-            _ => Vec::new(),
-        },
         Expr::Logic(Logic::And, operands) => {
             let mut all: Vec<_> = operands.iter().flat_map(candidates).collect();
             all.sort_by_key(|Candidate { key, boolean }| {
@@ -66,7 +85,7 @@ fn candidates(expr: &Expr) -> Vec<Candidate> {
         Expr::Logic(Logic::Or, operands) => {
             operands.iter().map(candidates).reduce(either).unwrap_or_default()
         }
-        _ => Vec::new(),
+        _ => compared(expr).map(|(field, constant)| equality(field, constant)).unwrap_or_default(),
     }
 }
 

@@ -52,6 +52,8 @@ struct Compiled {
     text: Box<str>,
     program: Program,
     keys: Box<[Key]>,
+    /// Values of the only field that are known to match, each with its hash, sorted.
+    sufficient: Box<[(u64, Box<[u8]>)]>,
     /// The program's fields, numbered by slot, if they are more than a few.
     many_fields: Option<Box<FieldSet>>,
 }
@@ -67,13 +69,23 @@ impl Selector {
         }
         let expr = parser::parse(text)?;
         let keys = key::keys(&expr);
+        let texts = key::sufficient_texts(&expr).into_iter().flat_map(|(_, texts)| texts);
+        let mut sufficient: Box<[_]> =
+            texts.filter_map(|text| Some((Value::Text(text).hash()?, text.into()))).collect();
+        sufficient.sort_unstable();
         let program = Program::compile(expr);
         let many_fields = (program.fields.len() > FEW_FIELDS_MAX).then(|| {
             let mut set = Box::<FieldSet>::default();
             program.fields.iter().for_each(|field| _ = set.acquire(field));
             set
         });
-        Ok(Some(Selector(Arc::new(Compiled { text: text.into(), program, keys, many_fields }))))
+        Ok(Some(Selector(Arc::new(Compiled {
+            text: text.into(),
+            program,
+            keys,
+            sufficient,
+            many_fields,
+        }))))
     }
 
     /// The text as it was given.
@@ -96,6 +108,12 @@ impl Selector {
     /// A condition that every matching message meets, if equality or IN terms give one.
     pub fn key(&self) -> Option<&Key> {
         self.0.keys.first()
+    }
+
+    /// A text with this hash that is sure to match, as the value of the selector's only field.
+    fn sufficient_text(&self, hash: u64) -> Option<&[u8]> {
+        let texts = &self.0.sufficient;
+        texts.binary_search_by_key(&hash, |text| text.0).ok().map(|at| &*texts[at].1)
     }
 
     /// The result for this message, with the values that decided it.

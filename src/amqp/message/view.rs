@@ -134,8 +134,12 @@ impl<'a> View<'a> {
         self.field_item(Field::GroupSequence).unsigned().ok()?
     }
 
-    pub fn reply_to_group_id(&self) -> Option<&'a str> {
-        self.text(Field::ReplyToGroupId)
+    /// The bytes of the group ID, with the group sequence.
+    #[inline]
+    pub fn group(&self) -> Option<(&'a [u8], Option<u32>)> {
+        let mut fields = self.fields();
+        let id = fields.field_after(Field::GroupId as usize).ok()?.text_bytes()?;
+        Some((id, fields.field().and_then(Item::unsigned).unwrap_or(None)))
     }
 
     /// A message annotation.
@@ -182,6 +186,12 @@ impl<'a> View<'a> {
         body
     }
 
+    /// The first data section.
+    #[inline(always)]
+    pub fn data(&self) -> &'a [u8] {
+        data_of(self.section(DATA))
+    }
+
     /// The amqp-value body, undecoded; null if the body is of another kind.
     pub fn body_item(&self) -> Item<'a> {
         self.section(AMQP_VALUE)
@@ -202,16 +212,21 @@ impl<'a> View<'a> {
         self.section(PROPERTIES).list().unwrap_or(Items::EMPTY)
     }
 
-    #[inline]
-    pub(super) fn entries(&self, descriptor: u64) -> Entries<'a> {
+    #[inline(always)]
+    pub(crate) fn entries(&self, descriptor: u64) -> Entries<'a> {
         self.section(descriptor).map().unwrap_or(Entries::EMPTY)
     }
 
-    #[inline]
+    /// A plain loop, unlike an iterator's `find`, stays in registers.
+    #[inline(always)]
     fn section(&self, wanted: u64) -> Item<'a> {
-        match self.sections().find(|(descriptor, _)| *descriptor >= wanted) {
-            Some((descriptor, item)) if descriptor == wanted => item,
-            _ => Item::NULL,
+        let mut reader = Reader::new(self.bytes);
+        loop {
+            match reader.described() {
+                Ok((descriptor, _)) if descriptor < wanted => {}
+                Ok((descriptor, item)) if descriptor == wanted => return item,
+                _ => return Item::NULL,
+            }
         }
     }
 
@@ -225,6 +240,7 @@ impl<'a> View<'a> {
     }
 }
 
+#[inline(always)]
 fn data_of(item: Item<'_>) -> &[u8] {
     item.binary().ok().flatten().unwrap_or_default()
 }
