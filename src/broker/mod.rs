@@ -17,7 +17,7 @@ pub mod work;
 use serde::{Deserialize, Serialize};
 
 pub use connection::{ConnectionRow, LinkRow, Login, Peer};
-pub use shard::{Shard, open};
+pub use shard::{Shard, Traveller, open};
 pub use shared::{Options, Rules, Shared};
 
 use crate::amqp::{Error, condition};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::Refusal;
 use super::directory::Place;
-use super::work::{Sender, Work};
+use super::work::{Order, Sender, Work};
 use crate::amqp::message::Summary;
 use crate::config::{Config, WhenFull};
 
@@ -13,6 +13,7 @@ pub struct Outlet {
     pub place: Arc<Place>,
     /// `None` also if the destination makes room by dropping its oldest messages.
     limit: Option<Limit>,
+    order: Order,
 }
 
 struct Limit {
@@ -37,8 +38,12 @@ impl Outlet {
             && policy.when_full != WhenFull::DropOldest;
         let [messages, bytes] =
             [policy.max_messages, policy.max_bytes].map(|max| max.unwrap_or(u64::MAX));
+        let needs_arrival_order = policy.when_full == WhenFull::DropOldest
+            || policy.duplicate_window > 0
+            || policy.last_value_key.is_some();
         Self {
             place,
+            order: if needs_arrival_order { Order::Arrival } else { Order::WithinPriority },
             limit: limited.then_some(Limit {
                 messages,
                 bytes,
@@ -74,9 +79,9 @@ impl Outlet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&self, work: &mut Work, sender: Sender, message: &[u8], summary: &Summary) {
-        let publish = work.publish(&self.place, sender, message, summary);
+        let publish = work.publish(&self.place, self.order, sender, message, summary);
         if self.limit.is_some() {
             publish.admit(message.len() as u64);
         }

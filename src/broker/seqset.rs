@@ -8,15 +8,16 @@ use smallvec::SmallVec;
 
 const WORDS: usize = 4;
 const BLOCK_BITS: u64 = WORDS as u64 * 64;
+const FEW_BLOCKS: usize = 4;
 
 /// Every sequence number.
 pub const ALL: Range<u64> = 0..u64::MAX;
 
 /// A set that is cheap to change at either end, and by ranges.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct SeqSet {
     /// In order, and none of them empty.
-    blocks: VecDeque<Block>,
+    blocks: Blocks,
     len: u64,
 }
 
@@ -50,6 +51,97 @@ impl Block {
     }
 }
 
+/// A deque that needs no heap for one block, as each of many thousand subscriptions has.
+#[derive(Clone, Debug, Default)]
+enum Blocks {
+    #[default]
+    None,
+    One(Block),
+    Many(VecDeque<Block>),
+}
+
+impl Blocks {
+    #[inline]
+    fn get(&self, at: usize) -> Option<&Block> {
+        match self {
+            Self::One(block) if at == 0 => Some(block),
+            Self::Many(blocks) => blocks.get(at),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn get_mut(&mut self, at: usize) -> Option<&mut Block> {
+        match self {
+            Self::One(block) if at == 0 => Some(block),
+            Self::Many(blocks) => blocks.get_mut(at),
+            _ => None,
+        }
+    }
+
+    fn iter_from(&self, at: usize) -> impl Iterator<Item = &Block> {
+        (at..).map_while(|at| self.get(at))
+    }
+
+    /// The index of the first block that ends after `seq`.
+    #[inline]
+    fn locate(&self, seq: u64) -> usize {
+        let start = seq - seq % BLOCK_BITS;
+        let blocks = match self {
+            Self::None => return 0,
+            Self::One(block) => return usize::from(block.start < start),
+            Self::Many(blocks) => blocks,
+        };
+        match (blocks.front(), blocks.back()) {
+            (Some(front), Some(back)) if front.start < start => {
+                // Without gaps, the index follows from the distance.
+                let guess = (((start - front.start) / BLOCK_BITS) as usize).min(blocks.len() - 1);
+                if back.start < start {
+                    blocks.len()
+                } else if blocks[guess].start == start {
+                    guess
+                } else {
+                    blocks.partition_point(|block| block.start < start)
+                }
+            }
+            _ => 0,
+        }
+    }
+
+    /// The block that begins at `start`, which is added if need be. The caller must leave a bit set in it.
+    #[inline]
+    fn open(&mut self, start: u64) -> &mut Block {
+        let (at, new) = (self.locate(start), Block { start, words: [0; WORDS] });
+        match self {
+            _ if self.get(at).is_some_and(|block| block.start == start) => {}
+            Self::None => *self = Self::One(new),
+            Self::One(old) => {
+                let mut blocks = VecDeque::with_capacity(FEW_BLOCKS);
+                blocks.push_back(*old);
+                blocks.insert(at, new);
+                *self = Self::Many(blocks);
+            }
+            Self::Many(blocks) => blocks.insert(at, new),
+        }
+        self.get_mut(at).expect("it is there now")
+    }
+
+    fn remove(&mut self, emptied: Range<usize>) {
+        match self {
+            // A set that has been larger is likely to be so again.
+            Self::Many(blocks)
+                if emptied.len() < blocks.len() || blocks.capacity() > FEW_BLOCKS =>
+            {
+                blocks.drain(emptied);
+                if blocks.capacity() > 64.max(blocks.len() * 4) {
+                    blocks.shrink_to(blocks.len() * 2);
+                }
+            }
+            _ => *self = Self::None,
+        }
+    }
+}
+
 impl SeqSet {
     pub fn len(&self) -> u64 {
         self.len
@@ -59,38 +151,12 @@ impl SeqSet {
         self.len == 0
     }
 
-    /// The index of the first block that ends after `seq`.
-    #[inline]
-    fn locate(&self, seq: u64) -> usize {
-        let start = seq - seq % BLOCK_BITS;
-        match (self.blocks.front(), self.blocks.back()) {
-            (Some(front), Some(back)) if front.start < start => {
-                // Without gaps, the index follows from the distance.
-                let guess =
-                    (((start - front.start) / BLOCK_BITS) as usize).min(self.blocks.len() - 1);
-                if back.start < start {
-                    self.blocks.len()
-                } else if self.blocks[guess].start == start {
-                    guess
-                } else {
-                    self.blocks.partition_point(|block| block.start < start)
-                }
-            }
-            _ => 0,
-        }
-    }
-
     pub fn insert(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;
         }
-        let starts =
-            (range.start - range.start % BLOCK_BITS..range.end).step_by(BLOCK_BITS as usize);
-        for (at, start) in (self.locate(range.start)..).zip(starts) {
-            if self.blocks.get(at).is_none_or(|block| block.start != start) {
-                self.blocks.insert(at, Block { start, words: [0; WORDS] });
-            }
-            let block = &mut self.blocks[at];
+        for number in range.start / BLOCK_BITS..range.end.div_ceil(BLOCK_BITS) {
+            let block = self.blocks.open(number * BLOCK_BITS);
             for (index, mask) in block.masks(&range) {
                 let added = mask & !block.words[index];
                 block.words[index] |= added;
@@ -104,7 +170,7 @@ impl SeqSet {
         if self.is_empty() {
             return 0;
         }
-        let (before, mut at) = (self.len, self.locate(range.start));
+        let (before, mut at) = (self.len, self.blocks.locate(range.start));
         // Only the blocks at the two ends can keep bits, so the emptied ones are adjacent.
         let mut emptied = at..at;
         while let Some(block) = self.blocks.get_mut(at).filter(|block| block.start < range.end) {
@@ -118,13 +184,8 @@ impl SeqSet {
             }
             at += 1;
         }
-        if self.is_empty() {
-            self.blocks.clear();
-        } else if !emptied.is_empty() {
-            self.blocks.drain(emptied);
-        }
-        if self.blocks.capacity() > 64.max(self.blocks.len() * 4) {
-            self.blocks.shrink_to(self.blocks.len() * 2);
+        if !emptied.is_empty() {
+            self.blocks.remove(emptied);
         }
         before - self.len
     }
@@ -135,7 +196,7 @@ impl SeqSet {
 
     pub fn first_in(&self, within: Range<u64>) -> Option<u64> {
         // No block is empty, so it is in the first block that could have it, or the next.
-        let at = self.locate(within.start);
+        let at = self.blocks.locate(within.start);
         let find = |at| self.blocks.get(at).and_then(|block: &Block| block.find(within.start, 0));
         find(at).or_else(|| find(at + 1)).filter(|&seq| seq < within.end)
     }
@@ -145,7 +206,7 @@ impl SeqSet {
         let start = self.first_in(within.clone())?;
         let limit = within.end.min(start.saturating_add(most));
         let mut end = start;
-        let mut at = self.locate(start);
+        let mut at = self.blocks.locate(start);
         while let Some(block) =
             self.blocks.get(at).filter(|block| block.start <= end && end < limit)
         {
@@ -172,7 +233,7 @@ impl SeqSet {
     pub fn count(&self, range: Range<u64>) -> u64 {
         let blocks = self
             .blocks
-            .range(self.locate(range.start)..)
+            .iter_from(self.blocks.locate(range.start))
             .take_while(|block| block.start < range.end);
         let ones = |block: &Block| {
             block
@@ -184,12 +245,8 @@ impl SeqSet {
     }
 
     pub fn union_with(&mut self, other: &Self) {
-        for block in &other.blocks {
-            let at = self.locate(block.start);
-            if self.blocks.get(at).is_none_or(|own| own.start != block.start) {
-                self.blocks.insert(at, Block { start: block.start, words: [0; WORDS] });
-            }
-            for (own, word) in self.blocks[at].words.iter_mut().zip(block.words) {
+        for block in other.blocks.iter_from(0) {
+            for (own, word) in self.blocks.open(block.start).words.iter_mut().zip(block.words) {
                 self.len += u64::from((word & !*own).count_ones());
                 *own |= word;
             }
@@ -223,7 +280,7 @@ struct Stretch {
 impl Serialize for SeqSet {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut stretches: Vec<Stretch> = Vec::new();
-        for block in &self.blocks {
+        for block in self.blocks.iter_from(0) {
             match stretches.last_mut() {
                 Some(last)
                     if last.words == block.words
@@ -243,9 +300,7 @@ impl<'de> Deserialize<'de> for SeqSet {
         let mut set = Self::default();
         for Stretch { start, blocks, words } in Vec::deserialize(deserializer)? {
             set.len += blocks * words.iter().map(|word| u64::from(word.count_ones())).sum::<u64>();
-            set.blocks.extend(
-                (0..blocks).map(|index| Block { start: start + index * BLOCK_BITS, words }),
-            );
+            (0..blocks).for_each(|index| set.blocks.open(start + index * BLOCK_BITS).words = words);
         }
         Ok(set)
     }
@@ -342,7 +397,8 @@ mod tests {
             }
             let mut copy = SeqSet::default();
             copy.union_with(&postcard::from_bytes(&postcard::to_stdvec(&set).unwrap()).unwrap());
-            prop_assert_eq!(copy, set);
+            prop_assert_eq!(copy.len(), set.len());
+            prop_assert!(copy.ranges(ALL).flatten().eq(model));
         }
     }
 }

@@ -56,6 +56,9 @@ pub struct Shard {
     inbox: Vec<Letter>,
 }
 
+/// A connection between two cores.
+pub struct Traveller(Box<Connection>);
+
 impl Shard {
     fn new(core: usize, shared: Arc<Shared>, now: Now) -> Self {
         Self {
@@ -205,8 +208,13 @@ impl Shard {
         self.stores.iter_mut().find_map(|store| Some((store.id(), store.log().take_write()?)))
     }
 
+    /// After [`Self::write_done`], the store's next batch need not wait for the turn that is then due.
+    pub fn take_write_of(&mut self, store: StoreId) -> Option<Write> {
+        self.store(store).0.log().take_write()
+    }
+
     pub fn write_done(&mut self, store: StoreId) {
-        self.store(store).0.log().write_done();
+        self.store(store).0.write_done();
     }
 
     pub fn take_job(&mut self) -> Option<(StoreId, Job)> {
@@ -223,11 +231,34 @@ impl Shard {
 /// Connections.
 impl Shard {
     pub fn connect(&mut self, peer: Peer) -> ConnectionId {
-        self.next_connection += 1;
-        let id = ConnectionId::new(self.core(), self.next_connection);
+        let id = self.next_id();
         self.connections.insert(id, Box::new(Connection::new(id, peer, &self.context)));
         self.with_connection(id, |_, _| {});
         id
+    }
+
+    /// The core that a connection is better off on. It takes no input until it has been given to
+    /// [`Self::release`] and then to [`Self::adopt`], on that core or any other.
+    pub fn moving_to(&self, id: ConnectionId) -> Option<usize> {
+        self.connections.get(&id)?.moving_to(&self.context)
+    }
+
+    /// Takes out a connection that is moving, with any output that has not been taken.
+    pub fn release(&mut self, id: ConnectionId) -> Traveller {
+        Traveller(self.connections.remove(&id).expect("it is moving"))
+    }
+
+    pub fn adopt(&mut self, Traveller(mut connection): Traveller) -> ConnectionId {
+        let id = self.next_id();
+        connection.active = false;
+        self.connections.insert(id, connection);
+        self.with_connection(id, |connection, context| connection.arrive(id, context));
+        id
+    }
+
+    fn next_id(&mut self) -> ConnectionId {
+        self.next_connection += 1;
+        ConnectionId::new(self.core(), self.next_connection)
     }
 
     /// Takes all of `bytes`.
@@ -235,8 +266,8 @@ impl Shard {
         self.with_connection(id, |connection, context| connection.receive(bytes, context));
     }
 
-    /// Whether to read from the socket. It is false only while a login is checked, or while this
-    /// connection's sends wait for the disk or its answers for the network.
+    /// Whether to read from the socket. It is false only while a login is checked, while this
+    /// connection is moving, or while its sends wait for the disk or its answers for the network.
     pub fn wants_input(&self, id: ConnectionId) -> bool {
         self.connections.get(&id).is_none_or(|connection| connection.wants_input(&self.context))
     }

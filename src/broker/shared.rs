@@ -85,6 +85,10 @@ impl Shared {
         self.directory().place(address, pinned, near)
     }
 
+    pub fn core_of(&self, place: &Place) -> usize {
+        place.store % self.options.cores
+    }
+
     /// Everywhere that a message for `address` is stored, routes aside.
     pub fn copies(
         &self,

@@ -34,9 +34,21 @@ impl Sender {
     pub const MOVER: Self = Self { connection: None, client: 0, moved: true };
 }
 
+/// Which order of one work's messages their sequence numbers must keep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Arrival,
+    /// All that delivery needs. Each priority gets its own records, and so is delivered in ranges.
+    WithinPriority,
+}
+
+/// A place's id, and the priority if that has its own records.
+type Lane = (u64, u8);
+
 /// Messages for one destination.
 pub struct Publish {
     pub place: Arc<Place>,
+    lane: Lane,
     pub bundle: Bundle,
     /// What the sender asked for.
     pub persistent: bool,
@@ -78,8 +90,8 @@ pub struct Part {
 #[derive(Default)]
 pub struct Work {
     publishes: SmallVec<[Publish; 1]>,
-    /// By place, its latest entry in `publishes`. The very last entry may be missing.
-    latest: HashMap<u64, usize>,
+    /// By lane, its latest entry in `publishes`. The very last entry may be missing.
+    latest: HashMap<Lane, usize>,
     acks: Vec<(BacklogId, Ranges)>,
     bytes: usize,
     /// How many bytes of messages for the same place are likely to follow, to size its buffer.
@@ -97,10 +109,11 @@ impl Work {
     }
 
     /// Adds a message, less its delivery annotations, which are for this hop alone.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         place: &Arc<Place>,
+        order: Order,
         sender: Sender,
         message: &[u8],
         summary: &Summary,
@@ -110,13 +123,14 @@ impl Work {
                 && open.sender == sender
                 && open.bundle.has_room(message.len())
         };
+        let lane = (place.id, if order == Order::Arrival { u8::MAX } else { summary.priority });
         let at = match self.publishes.last() {
-            Some(last) if last.place.id == place.id => Some(self.publishes.len() - 1),
-            _ => self.latest.get(&place.id).copied(),
+            Some(last) if last.lane == lane => Some(self.publishes.len() - 1),
+            _ => self.latest.get(&lane).copied(),
         };
         let at = at
             .filter(|&at| fits(&self.publishes[at]))
-            .unwrap_or_else(|| self.open(place, sender, summary.durable, message.len()));
+            .unwrap_or_else(|| self.open(place, lane, sender, summary.durable, message.len()));
         let expires = summary.ttl.is_some() || summary.absolute_expiry.is_some();
         let traits = Traits::new(
             summary.priority,
@@ -135,17 +149,25 @@ impl Work {
         publish
     }
 
-    fn open(&mut self, place: &Arc<Place>, sender: Sender, durable: bool, bytes: usize) -> usize {
+    fn open(
+        &mut self,
+        place: &Arc<Place>,
+        lane: Lane,
+        sender: Sender,
+        durable: bool,
+        bytes: usize,
+    ) -> usize {
         let at = self.publishes.len();
-        let other = self.publishes.last().filter(|last| last.place.id != place.id);
+        let other = self.publishes.last().filter(|last| last.lane != lane);
         if let Some(last) = other {
-            self.latest.insert(last.place.id, at - 1);
+            self.latest.insert(last.lane, at - 1);
         }
-        // The rest of the input is taken to be alike, and spread evenly over the places seen so far.
+        // The rest of the input is taken to be alike, and spread evenly over the lanes seen so far.
         let count = self.expected_bytes / (bytes + 16) / (self.latest.len() + 1);
         let bundle = Bundle::for_messages(count + 1, bytes);
         self.publishes.push(Publish {
             place: place.clone(),
+            lane,
             bundle,
             persistent: durable,
             durable,

@@ -78,6 +78,12 @@ pub(super) struct Choices {
     #[arg(long, env = "POSTINO_IO", ignore_case = true)]
     pub io: Option<Io>,
 
+    /// Read every socket at once. Saves streaming clients up to 1 ms, at several times the CPU
+    #[arg(long, env = "POSTINO_LOW_LATENCY", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub low_latency: Option<bool>,
+
     /// Let clients in without a login, on any address
     #[arg(long, env = "POSTINO_ALLOW_ANONYMOUS", value_name = "BOOL", hide_possible_values = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]

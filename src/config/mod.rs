@@ -128,6 +128,7 @@ impl Config {
             memory_limit: file.memory_limit,
             disk_limit: file.disk_limit,
             io: file.io,
+            low_latency: file.low_latency,
             allow_anonymous: file.allow_anonymous,
             standby: file.standby,
             log_format: file.log_format,
@@ -188,6 +189,7 @@ struct Document {
     #[serde(deserialize_with = "values::size")]
     disk_limit: Option<u64>,
     io: Option<Io>,
+    low_latency: Option<bool>,
     allow_anonymous: Option<bool>,
     standby: Option<bool>,
     log_format: Option<LogFormat>,

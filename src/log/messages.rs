@@ -185,7 +185,7 @@ impl Bundle {
     }
 
     /// Adds one message, given as two pieces.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, front: &[u8], rest: &[u8], traits: Traits) {
         if !front.is_empty() {
             self.bytes.extend_from_slice(front);

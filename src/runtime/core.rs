@@ -28,7 +28,7 @@ pub(super) struct Core<D: Driver> {
     pub sockets: RefCell<HashMap<ConnectionId, Rc<Socket<D>>>>,
     /// Asks for a turn.
     pub wake: Notify,
-    broker: Arc<Broker>,
+    pub broker: Arc<Broker>,
     /// By store.
     files: Vec<Cell<D::LogFile>>,
 }
@@ -115,10 +115,12 @@ impl<D: Driver> Core<D> {
             if shard.is_abandoned(id) {
                 D::shut_down(&socket.io, Shutdown::Both);
             }
-            if shard.has_output(id) || shard.is_finished(id) {
+            if shard.has_output(id) || shard.is_finished(id) || shard.moving_to(id).is_some() {
                 socket.may_write.notify_one();
             }
-            socket.may_read.notify_one();
+            if socket.is_unread.get() {
+                socket.may_read.notify_one();
+            }
         }
         while let Some((store, job)) = shard.take_job() {
             let broker = broker.clone();
@@ -137,15 +139,35 @@ impl<D: Driver> Core<D> {
         }
     }
 
-    async fn write(self: Rc<Self>, store: StoreId, write: Write) {
+    /// Writes a log's batches for as long as one is ready when the last is synced.
+    async fn write(self: Rc<Self>, store: StoreId, first: Write) {
         let (disk, mut file) = (&self.broker.disks[store], self.files[store].take());
-        let started = std::time::Instant::now();
-        if let Err(error) = D::write(&mut file, disk, write, &self.broker.pool).await {
-            // What a failed sync left on the disk is unknown, and a second try could succeed without writing it.
-            stop(format_args!("cannot write to the log in {}: {error}", disk.path("").display()));
+        let (mut next, mut follows_one) = (Some(first), false);
+        while let Some(write) = next {
+            let started = std::time::Instant::now();
+
+            // The disk is the slowest part, so it gets this batch before the shard acts on the last.
+            let announce = async {
+                if follows_one {
+                    D::give_way().await;
+                    self.wake.notify_one();
+                }
+            };
+            let (written, ()) =
+                tokio::join!(biased; D::write(&mut file, disk, write, &self.broker.pool), announce);
+            if let Err(error) = written {
+                // What a failed sync left on the disk is unknown, and a second try could succeed without writing it.
+                stop(format_args!(
+                    "cannot write to the log in {}: {error}",
+                    disk.path("").display()
+                ));
+            }
+            self.broker.sync_times[store].record(started.elapsed());
+            let mut shard = self.shard.borrow_mut();
+            shard.write_done(store);
+            (next, follows_one) = (shard.take_write_of(store), true);
         }
-        self.broker.sync_times[store].record(started.elapsed());
         self.files[store].set(file);
-        self.with_shard(|shard| shard.write_done(store));
+        self.wake.notify_one();
     }
 }

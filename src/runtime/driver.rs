@@ -2,9 +2,13 @@
 
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use rustix::net::{SendFlags, sendmsg};
+use smallvec::SmallVec;
+use tokio::io::Interest;
 use tokio::runtime::Handle;
 
 use crate::log::{DataDir, Disk, SegmentId, Write, segment_name};
@@ -12,6 +16,12 @@ use crate::log::{DataDir, Disk, SegmentId, Write, segment_name};
 /// `IOV_MAX`.
 const SLICES_MAX: usize = 1024;
 const RING_ENTRIES: u32 = 1024;
+/// tokio-uring learns of a completion through epoll, which costs a small send more than the send does.
+/// Large ones stay on the ring: it is submitted only when the thread parks, so they must let it park.
+const SEND_AT_ONCE_BELOW_BYTES: usize = 64 << 10;
+/// The ring gives a synced write to a kernel thread on the core's own CPU. That is quickest when the
+/// core is idle, but a batch this large means that it is not, and the disk would wait for it.
+const RING_WRITE_BELOW_BYTES: usize = 128 << 10;
 
 pub trait Driver: 'static {
     type Socket;
@@ -21,6 +31,8 @@ pub trait Driver: 'static {
     /// Runs a core's tasks on this thread.
     fn run(main: impl Future<Output = ()> + 'static) -> io::Result<()>;
     fn adopt(socket: TcpStream) -> io::Result<Self::Socket>;
+    /// Takes a socket with no read or send under way off this core.
+    fn release(socket: Self::Socket) -> io::Result<TcpStream>;
     /// Replaces the contents of `buffer`. It comes back empty at the end of the stream.
     /// The only way to end a read early is [`Self::shut_down`].
     async fn read(socket: &Self::Socket, buffer: Vec<u8>) -> io::Result<Vec<u8>>;
@@ -52,6 +64,30 @@ pub(super) fn advance(slices: &mut Vec<Bytes>, mut sent: usize) {
     }
 }
 
+/// Sends what the socket takes without waiting, and takes that off `slices`.
+fn send_now(socket: BorrowedFd, slices: &mut Vec<Bytes>) -> io::Result<()> {
+    let vectors: SmallVec<[_; 8]> =
+        slices.iter().take(SLICES_MAX).map(|slice| IoSlice::new(slice)).collect();
+    let sent = sendmsg(
+        socket,
+        &vectors,
+        &mut Default::default(),
+        SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+    )?;
+    drop(vectors);
+    advance(slices, sent);
+    Ok(())
+}
+
+async fn write_on_pool(disk: &Arc<dyn Disk>, write: Write, pool: &Handle) -> io::Result<()> {
+    let (disk, Write { segment, offset, pieces }) = (disk.clone(), write);
+    pool.spawn_blocking(move || disk.write(&segment_name(segment), offset, &pieces)).await?
+}
+
+fn length(slices: &[Bytes]) -> usize {
+    slices.iter().map(Bytes::len).sum()
+}
+
 pub struct Uring;
 
 impl Uring {
@@ -73,6 +109,12 @@ impl Uring {
     /// Whether this process may use io_uring.
     pub fn probe() -> io::Result<()> {
         Self::runtime()?.block_on(tokio_uring::no_op())
+    }
+
+    #[allow(unsafe_code)]
+    fn descriptor(socket: &tokio_uring::net::TcpStream) -> BorrowedFd<'_> {
+        // SAFETY: the stream owns the descriptor, and closes it only when it is dropped.
+        unsafe { BorrowedFd::borrow_raw(socket.as_raw_fd()) }
     }
 
     /// Repeats a vectored write, which is told how much has gone before, until all is written.
@@ -108,13 +150,21 @@ impl Driver for Uring {
         Ok(Self::Socket::from_std(socket))
     }
 
+    fn release(socket: Self::Socket) -> io::Result<TcpStream> {
+        Ok(Self::descriptor(&socket).try_clone_to_owned()?.into())
+    }
+
     async fn read(socket: &Self::Socket, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
         buffer.clear();
         let (result, buffer) = socket.read(buffer).await;
         result.map(|_| buffer)
     }
 
-    async fn send(socket: &Self::Socket, slices: Vec<Bytes>) -> io::Result<Vec<Bytes>> {
+    async fn send(socket: &Self::Socket, mut slices: Vec<Bytes>) -> io::Result<Vec<Bytes>> {
+        if length(&slices) < SEND_AT_ONCE_BELOW_BYTES {
+            // A failure comes again on the ring, which can also wait for room.
+            let _ = send_now(Self::descriptor(socket), &mut slices);
+        }
         Self::write_all(slices, async |slices, _| socket.writev(slices).await).await
     }
 
@@ -127,8 +177,11 @@ impl Driver for Uring {
         file: &mut Self::LogFile,
         disk: &Arc<dyn Disk>,
         write: Write,
-        _: &Handle,
+        pool: &Handle,
     ) -> io::Result<()> {
+        if length(&write.pieces) >= RING_WRITE_BELOW_BYTES {
+            return write_on_pool(disk, write, pool).await;
+        }
         let file = match file {
             Some((segment, file)) if *segment == write.segment => file,
             _ => {
@@ -169,6 +222,10 @@ impl Driver for Epoll {
         Self::Socket::from_std(socket)
     }
 
+    fn release(socket: Self::Socket) -> io::Result<TcpStream> {
+        socket.into_std()
+    }
+
     async fn read(socket: &Self::Socket, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
         buffer.clear();
         loop {
@@ -183,13 +240,9 @@ impl Driver for Epoll {
     async fn send(socket: &Self::Socket, mut slices: Vec<Bytes>) -> io::Result<Vec<Bytes>> {
         while !slices.is_empty() {
             socket.writable().await?;
-            let vectors: smallvec::SmallVec<[_; 8]> =
-                slices.iter().take(SLICES_MAX).map(|slice| IoSlice::new(slice)).collect();
-            let sent = socket.try_write_vectored(&vectors);
-            drop(vectors);
-            match sent {
+            match socket.try_io(Interest::WRITABLE, || send_now(socket.as_fd(), &mut slices)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                sent => advance(&mut slices, sent?),
+                sent => sent?,
             }
         }
         Ok(slices)
@@ -205,11 +258,7 @@ impl Driver for Epoll {
         write: Write,
         pool: &Handle,
     ) -> io::Result<()> {
-        let disk = disk.clone();
-        pool.spawn_blocking(move || {
-            disk.write(&segment_name(write.segment), write.offset, &write.pieces)
-        })
-        .await?
+        write_on_pool(disk, write, pool).await
     }
 
     async fn give_way() {

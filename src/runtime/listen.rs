@@ -10,15 +10,19 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::core::Inbound;
-use super::socket::Arrival;
+use super::socket::{Arrival, Client};
 use super::{Broker, Tls};
 use crate::broker::Peer;
 
 /// The listener of a killed broker can outlive it for a moment.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
+/// What the kernel may queue for a socket beyond what is on the wire. More would only leave the cache.
+const UNSENT_BYTES: u32 = 128 << 10;
 /// Descriptors that clients cannot take: for the logs, the cores and the admin port.
 const RESERVED_DESCRIPTORS: usize = 64;
 const RESERVED_DESCRIPTORS_PER_LOG: usize = 12;
+/// Beyond this a connection stays where it is, so that the many clients of one destination share the cores.
+const UNEVENNESS_MAX: usize = 2;
 
 /// Binds without `SO_REUSEPORT`, so that a second broker cannot share the port unnoticed.
 pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
@@ -69,10 +73,20 @@ impl Seats {
         if self.taken.iter().map(|taken| taken.load(Relaxed)).sum::<usize>() >= self.limit {
             return None;
         }
-        let (core, taken) =
-            self.taken.iter().enumerate().min_by_key(|(_, taken)| taken.load(Relaxed))?;
-        taken.fetch_add(1, Relaxed);
-        Some(Seat { core, taken: taken.clone() })
+        (0..self.taken.len())
+            .min_by_key(|&core| self.taken[core].load(Relaxed))
+            .map(|core| self.seat(core))
+    }
+
+    /// A seat on `core` in place of this one, unless that core has too many connections more.
+    pub fn change(&self, seat: Seat, core: usize) -> Seat {
+        let has_room = self.taken[core].load(Relaxed) <= seat.taken.load(Relaxed) + UNEVENNESS_MAX;
+        if has_room { self.seat(core) } else { seat }
+    }
+
+    fn seat(&self, core: usize) -> Seat {
+        self.taken[core].fetch_add(1, Relaxed);
+        Seat { core, taken: self.taken[core].clone() }
     }
 }
 
@@ -89,6 +103,7 @@ impl Broker {
                     Some(seat) => {
                         // These fail only on a socket that is already broken, which its first read shows.
                         let _ = socket.set_nodelay(true);
+                        let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
                         let _ = SockRef::from(&socket).set_tcp_keepalive(
                             &TcpKeepalive::new().with_time(Duration::from_secs(60)),
                         );
@@ -120,7 +135,11 @@ impl Broker {
             let (socket, address, seat) = self.accept(&listener).await;
             self.admit(Arrival {
                 socket: socket.into_std()?,
-                peer: Peer { address: Some(address), ..Peer::default() },
+                client: Client::New(Peer {
+                    address: Some(address),
+                    can_move: true,
+                    ..Peer::default()
+                }),
                 tls: None,
                 seat,
             });
@@ -140,7 +159,7 @@ impl Broker {
             tokio::spawn(async move {
                 let arrival = tls.accept(socket, address).await.and_then(|(socket, peer, tls)| {
                     let tls = Some(Box::new(tls.into()));
-                    Ok(Arrival { socket: socket.into_std()?, peer, tls, seat })
+                    Ok(Arrival { socket: socket.into_std()?, client: Client::New(peer), tls, seat })
                 });
                 match arrival {
                     Ok(arrival) => broker.admit(arrival),
@@ -166,7 +185,7 @@ impl Broker {
         // The drivers only read, write and shut down, which any stream socket can.
         self.admit(Arrival {
             socket: std::os::fd::OwnedFd::from(ours).into(),
-            peer: Peer::default(),
+            client: Client::New(Peer::default()),
             tls: None,
             seat,
         });

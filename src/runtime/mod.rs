@@ -7,6 +7,7 @@ mod bridges;
 mod core;
 mod driver;
 mod listen;
+mod pace;
 mod socket;
 mod sync_times;
 mod tls;
@@ -61,6 +62,7 @@ pub struct Broker {
     /// By store.
     disks: Vec<Arc<dyn Disk>>,
     pool: Handle,
+    low_latency: bool,
     clock: Clock,
     seats: Seats,
     logins: Semaphore,
@@ -121,6 +123,7 @@ impl Broker {
             inboxes,
             disks,
             pool,
+            low_latency: settings.low_latency,
             clock,
             logins: Semaphore::new(LOGINS_AT_ONCE),
         });

@@ -1,9 +1,10 @@
 //! The two tasks that carry one connection's bytes between its socket and the shard.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::Notify;
@@ -11,12 +12,14 @@ use tokio::sync::Notify;
 use super::core::Core;
 use super::driver::Driver;
 use super::listen::Seat;
+use super::pace::Pace;
 use super::tls::Session;
-use crate::broker::{ConnectionId, Peer};
+use crate::broker::{ConnectionId, Peer, Traveller};
 
 /// A pending read owns its buffer, so that starts small and follows the traffic.
 const READ_BYTES_MIN: usize = 2 << 10;
-const READ_BYTES_MAX: usize = 512 << 10;
+/// Half of what one send takes, so that a consumer can catch up with a producer on its core.
+const READ_BYTES_MAX: usize = 256 << 10;
 /// Records are decrypted in pieces that stay in the cache until the shard has read them.
 const OPEN_BYTES: usize = 128 << 10;
 
@@ -28,14 +31,21 @@ thread_local! {
 /// A client that has been accepted, on its way to a core.
 pub struct Arrival {
     pub socket: TcpStream,
-    pub peer: Peer,
+    pub client: Client,
     pub tls: Option<Box<RefCell<Session>>>,
     pub seat: Seat,
+}
+
+pub enum Client {
+    New(Peer),
+    Moving(Traveller),
 }
 
 pub(super) struct Socket<D: Driver> {
     pub io: D::Socket,
     tls: Option<Box<RefCell<Session>>>,
+    /// Whether the reader waits for `may_read`.
+    pub is_unread: Cell<bool>,
     pub may_read: Notify,
     pub may_write: Notify,
 }
@@ -59,32 +69,72 @@ impl<D: Driver> Socket<D> {
 }
 
 pub(super) async fn serve<D: Driver>(core: Rc<Core<D>>, arrival: Arrival) {
-    let Arrival { socket, peer, tls, seat } = arrival;
-    let io = match D::adopt(socket) {
-        Ok(io) => io,
-        Err(error) => return tracing::warn!("cannot serve a connection: {error}"),
+    let Arrival { socket, client, tls, seat } = arrival;
+    let id = core.with_shard(|shard| match client {
+        Client::New(peer) => shard.connect(peer),
+        Client::Moving(traveller) => shard.adopt(traveller),
+    });
+    let result = async {
+        let socket = Socket::<D> {
+            io: D::adopt(socket)?,
+            tls,
+            is_unread: Cell::new(false),
+            may_read: Notify::new(),
+            may_write: Notify::new(),
+        };
+        let Some((to, Socket { io, tls, .. })) = carry(&core, id, socket).await else {
+            return io::Result::Ok(());
+        };
+        let socket = D::release(io)?;
+        let client = Client::Moving(core.with_shard(|shard| shard.release(id)));
+        core.broker.admit(Arrival {
+            socket,
+            client,
+            tls,
+            seat: core.broker.seats.change(seat, to),
+        });
+        Ok(())
     };
-    let socket =
-        Rc::new(Socket::<D> { io, tls, may_read: Notify::new(), may_write: Notify::new() });
-    let id = core.with_shard(|shard| shard.connect(peer));
+    if let Err(error) = result.await {
+        tracing::warn!("cannot serve a connection: {error}");
+        core.with_shard(|shard| shard.disconnect(id));
+    }
+}
+
+/// Runs until the connection ends, or is to move. Then it returns the core, and the socket with nothing under way.
+async fn carry<D: Driver>(
+    core: &Rc<Core<D>>,
+    id: ConnectionId,
+    socket: Socket<D>,
+) -> Option<(usize, Socket<D>)> {
+    let socket = Rc::new(socket);
     core.sockets.borrow_mut().insert(id, socket.clone());
     let reader = tokio::task::spawn_local(read(core.clone(), id, socket.clone()));
-    write(&core, id, &socket).await;
-    core.with_shard(|shard| shard.disconnect(id));
+    write(core, id, &socket).await;
     core.sockets.borrow_mut().remove(&id);
-    D::shut_down(&socket.io, Shutdown::Both);
+    let moving_to = core.shard.borrow().moving_to(id);
+    if moving_to.is_none() {
+        core.with_shard(|shard| shard.disconnect(id));
+        D::shut_down(&socket.io, Shutdown::Both);
+    }
     socket.may_read.notify_one();
     let _ = reader.await;
-    drop(seat);
+    moving_to.zip(Rc::into_inner(socket))
 }
 
 async fn read<D: Driver>(core: Rc<Core<D>>, id: ConnectionId, socket: Rc<Socket<D>>) {
     let mut buffer = Vec::with_capacity(READ_BYTES_MIN);
+    let mut pace = (!core.broker.low_latency).then(|| Pace::new(Instant::now()));
     // The client's first bytes may have come with the end of its TLS handshake.
     let mut is_open = socket.tls.is_none() || deliver(&core, id, &socket, &[]);
     while is_open {
         while !core.shard.borrow().wants_input(id) {
+            if core.shard.borrow().moving_to(id).is_some() {
+                return;
+            }
+            socket.is_unread.set(true);
             socket.may_read.notified().await;
+            socket.is_unread.set(false);
         }
         buffer = D::read(&socket.io, buffer).await.unwrap_or_default();
         is_open = !buffer.is_empty() && deliver(&core, id, &socket, &buffer);
@@ -94,7 +144,14 @@ async fn read<D: Driver>(core: Rc<Core<D>>, id: ConnectionId, socket: Rc<Socket<
                 (read * 4).next_power_of_two().clamp(READ_BYTES_MIN, READ_BYTES_MAX),
             );
         }
-        D::after_read().await;
+        if is_open
+            && pace.as_mut().is_some_and(|pace| pace.after_read(read, read == size, Instant::now()))
+        {
+            // Tokio's timer rounds up to its next millisecond, so all of a core's paused sockets wake together.
+            tokio::time::sleep(Duration::from_micros(1)).await;
+        } else {
+            D::after_read().await;
+        }
     }
     core.with_shard(|shard| shard.end_of_input(id));
 }
@@ -129,7 +186,7 @@ fn deliver<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>, byte
     })
 }
 
-/// Ends when the connection is finished or the socket is broken.
+/// Ends when the connection is finished or moving, or the socket is broken.
 async fn write<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>) {
     let mut slices = Vec::new();
     loop {
@@ -139,6 +196,8 @@ async fn write<D: Driver>(core: &Core<D>, id: ConnectionId, socket: &Socket<D>) 
         if !slices.is_empty() || socket.tls.as_ref().is_some_and(|tls| tls.borrow().has_output()) {
             let Ok(emptied) = socket.send(slices).await else { return };
             slices = emptied;
+        } else if core.shard.borrow().moving_to(id).is_some() {
+            return;
         } else if core.shard.borrow().is_finished(id) {
             if let Some(session) = &socket.tls {
                 session.borrow_mut().close();

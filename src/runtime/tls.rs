@@ -70,7 +70,7 @@ impl Tls {
             .map_err(explain_handshake)?;
         let (socket, connection) = stream.into_inner();
         let certificate_user = connection.peer_certificates().and_then(|it| user_of(it.first()?));
-        let peer = Peer { address: Some(address), tls: true, certificate_user };
+        let peer = Peer { address: Some(address), tls: true, certificate_user, can_move: true };
         Ok((socket, peer, Session::new(connection)))
     }
 }

@@ -129,7 +129,10 @@ impl Machine {
         let mut changed = Vec::new();
         shard.take_changed(&mut changed);
         for (&client, socket) in self.sockets.iter_mut().filter(|it| changed.contains(&it.1.id)) {
-            if shard.has_output(socket.id) || shard.is_finished(socket.id) {
+            if shard.has_output(socket.id)
+                || shard.is_finished(socket.id)
+                || shard.moving_to(socket.id).is_some()
+            {
                 socket.write_soon(client, clock);
             }
             socket.read_soon(client, clock);
@@ -164,7 +167,13 @@ impl Machine {
                 let done = job.run(disk);
                 self.start(store, Task::Done(done), Slow::Letter, clock);
             }
-            Task::Written => self.input(core, clock).write_done(store),
+            Task::Written => {
+                let shard = self.input(core, clock);
+                shard.write_done(store);
+                if let Some(next) = shard.take_write_of(store) {
+                    self.start(store, Task::Write(next), Slow::Write, clock);
+                }
+            }
             Task::Done(done) => self.input(core, clock).job_done(store, done)?,
         }
         Ok(())
@@ -216,7 +225,8 @@ fn describe(job: &Job) -> String {
 impl Machine {
     pub fn connect(&mut self, client: usize, clock: &mut Clock) {
         let core = clock.rng.usize(..self.cores.len());
-        let peer = Peer { address: Some(([127, 0, 0, 1], 1).into()), ..Peer::default() };
+        let peer =
+            Peer { address: Some(([127, 0, 0, 1], 1).into()), can_move: true, ..Peer::default() };
         trace!(clock, "client {client}: connects to core {core}");
         let socket = Socket {
             core,
@@ -274,6 +284,15 @@ impl Machine {
         let held_back = socket.output.is_empty() && shard.take_output(id, &mut slices);
         socket.output.extend(slices);
         let waiting = socket.output.iter().map(Bytes::len).sum();
+        if let Some(to) = shard.moving_to(id).filter(|_| waiting == 0) {
+            // The real driver leaves it where it is if the other core is crowded.
+            let to = if clock.rng.bool() { to } else { core };
+            trace!(clock, "client {client}: moves to core {to}");
+            let traveller = shard.release(id);
+            let id = self.input(to, clock).adopt(traveller);
+            self.sockets.entry(client).and_modify(|socket| (socket.core, socket.id) = (to, id));
+            return true;
+        }
         let over = if waiting > 0 { socket.hung_up } else { shard.is_finished(id) };
         if over || shard.is_abandoned(id) {
             self.sockets.remove(&client);

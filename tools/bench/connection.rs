@@ -71,7 +71,13 @@ impl Connection {
         context.read_clock();
         let mut input = std::mem::take(&mut self.input);
         let mut rest = input.bytes();
-        while let Some(event) = self.engine.next_event(&mut rest).map_err(Error::Connection)? {
+        loop {
+            while let Some(event) = self.engine.quick_event(&mut rest) {
+                self.handle(event, context)?;
+            }
+            let Some(event) = self.engine.next_event(&mut rest).map_err(Error::Connection)? else {
+                break;
+            };
             self.handle(event, context)?;
         }
         input.keep(rest.len());
@@ -142,7 +148,7 @@ impl Connection {
         Some((actor, &mut self.engine))
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle(&mut self, event: Event, context: &mut Context) -> Result<(), Failure> {
         match event {
             Event::Transfer { session, link, delivery_id, settled, payload, .. } => {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use postino::amqp::message::{Body, View};
+use postino::amqp::message::View;
 use postino::amqp::{
     Attach, DeliveryState, Engine, ExpiryPolicy, LinkId, Outcome, Role, SessionId, Source, Target,
     TargetKind,
@@ -114,7 +114,7 @@ impl Consumer {
     }
 
     /// Checks and times a message, and renews the credit of its link.
-    #[inline]
+    #[inline(always)]
     pub fn on_message(
         &mut self,
         link: LinkId,
@@ -124,10 +124,8 @@ impl Consumer {
     ) -> Result<(), Failure> {
         let plan = context.plan;
         let is_draining = plan.producers == 0;
-        let stamp = match View::new(message).body() {
-            Body::Data(body) if is_draining || body.len() as u64 == plan.size => Stamp::read(&body),
-            _ => None,
-        };
+        let body = View::new(message).data();
+        let stamp = Stamp::read(body).filter(|_| is_draining || body.len() as u64 == plan.size);
         let Some(stamp) = stamp.filter(|stamp| is_draining || stamp.run == context.run) else {
             return Err("a message came that this run did not send; use another --address, or \
                         drain what an earlier run left with --producers 0"

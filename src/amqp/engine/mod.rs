@@ -27,9 +27,8 @@ pub use link::Accept;
 use super::codec::{DecodeError, Items, Reader, descriptor};
 use super::output::{AMQP_FRAME, FRAME_HEADER_BYTES, Output, SASL_FRAME};
 use super::performative::Tuning;
-use super::{DeliveryState, Error, Outcome, Role, condition};
+use super::{Error, condition};
 use handshake::{Handshake, Phase};
-use quick::Quick;
 
 /// The smallest max-frame-size that the protocol allows.
 const FRAME_BYTES_MIN: u32 = 512;
@@ -139,28 +138,7 @@ impl Engine {
     /// pass those bytes again. An error ends the connection, and is already queued for the peer.
     #[inline(always)]
     pub fn next_event<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Event<'a>>, Error> {
-        match self.quick_event(input) {
-            Some(Quick::Transfer { session, link, delivery_id, settled, payload }) => {
-                let payload = payload.into();
-                Ok(Some(Event::Transfer {
-                    session,
-                    link,
-                    delivery_id,
-                    settled,
-                    txn: None,
-                    payload,
-                }))
-            }
-            Some(Quick::Accepted { session, first, last }) => Ok(Some(Event::Disposition {
-                session,
-                role: Role::Receiver,
-                first,
-                last,
-                settled: true,
-                state: Some(DeliveryState::Outcome(Outcome::Accepted)),
-            })),
-            None => self.any_event(input),
-        }
+        self.quick_event(input).map_or_else(|| self.any_event(input), |event| Ok(Some(event)))
     }
 
     #[inline(never)]

@@ -4,34 +4,19 @@
 //! It takes a frame only if nothing about it is unusual, and otherwise changes nothing, so that the
 //! general path alone decides what is an error. Both give the same event for a frame that both take.
 
-use super::{Engine, LinkId, Phase, SessionId, link::End};
+use super::{Engine, Event, LinkId, Phase, SessionId, link::End};
 use crate::amqp::codec::{code::*, descriptor};
 use crate::amqp::output::AMQP_FRAME;
+use crate::amqp::{DeliveryState, Role};
 
 const TRANSFER: u8 = descriptor::TRANSFER as u8;
 const DISPOSITION: u8 = descriptor::DISPOSITION as u8;
 const ACCEPTED: u8 = descriptor::ACCEPTED as u8;
 
-/// An event of plain numbers and slices, which stays in registers where an `Event` would be copied.
-#[derive(Clone, Copy)]
-pub(super) enum Quick<'a> {
-    Transfer {
-        session: SessionId,
-        link: LinkId,
-        delivery_id: u32,
-        settled: bool,
-        payload: &'a [u8],
-    },
-    Accepted {
-        session: SessionId,
-        first: u32,
-        last: u32,
-    },
-}
-
 impl Engine {
+    /// The next event, if it is one of the two. Handled apart from those of [`Self::next_event`], it stays in registers.
     #[inline(always)]
-    pub(super) fn quick_event<'a>(&mut self, input: &mut &'a [u8]) -> Option<Quick<'a>> {
+    pub fn quick_event<'a>(&mut self, input: &mut &'a [u8]) -> Option<Event<'a>> {
         let size = u32::from_be_bytes(*input.first_chunk()?);
         let (frame, rest) = input.split_at_checked(size as usize)?;
         let [_, _, _, _, 2, AMQP_FRAME, high, low, DESCRIBED, ULONG8, performative, body @ ..] =
@@ -71,7 +56,7 @@ impl Engine {
         count: usize,
         fields: &[u8],
         payload: &'a [u8],
-    ) -> Option<Quick<'a>> {
+    ) -> Option<Event<'a>> {
         let (handle, fields) = uint(fields)?;
         let (delivery_id, fields) = uint(fields)?;
         let [BINARY8, tag_length, fields @ ..] = fields else { return None };
@@ -83,7 +68,8 @@ impl Engine {
             unset => (false, unset),
         };
         // The rcv-settle-mode and the state, which are not flags, cannot be false.
-        let has_no_state = flags.iter().skip(2).take(2).all(|code| *code == NULL);
+        let has_no_state =
+            matches!(flags, [] | [_] | [_, _] | [_, _, NULL] | [_, _, NULL, NULL, ..]);
         if count != 4 + flags.len() || !are_unset(unset) || !has_no_state {
             return None;
         }
@@ -107,12 +93,13 @@ impl Engine {
         }
         session.count_incoming_frame();
         link.count_incoming_delivery();
-        Some(Quick::Transfer { session: session_id, link: id, delivery_id, settled, payload })
+        let (session, payload) = (session_id, payload.into());
+        Some(Event::Transfer { session, link: id, delivery_id, settled, txn: None, payload })
     }
 }
 
 #[inline(always)]
-fn quick_disposition(session: SessionId, count: usize, fields: &[u8]) -> Option<Quick<'static>> {
+fn quick_disposition(session: SessionId, count: usize, fields: &[u8]) -> Option<Event<'static>> {
     let [TRUE, fields @ ..] = fields else { return None };
     let (first, fields) = uint(fields)?;
     let (last, fields) = match fields {
@@ -120,7 +107,8 @@ fn quick_disposition(session: SessionId, count: usize, fields: &[u8]) -> Option<
         _ => uint(fields)?,
     };
     let [TRUE, DESCRIBED, ULONG8, ACCEPTED, LIST0, ..] = fields else { return None };
-    (count >= 5).then_some(Quick::Accepted { session, first, last })
+    let (role, state) = (Role::Receiver, Some(DeliveryState::ACCEPTED));
+    (count >= 5).then_some(Event::Disposition { session, role, first, last, settled: true, state })
 }
 
 /// The count and the fields of the list that `bytes` starts with, and what follows it.
@@ -149,5 +137,5 @@ fn uint(bytes: &[u8]) -> Option<(u32, &[u8])> {
 
 #[inline(always)]
 fn are_unset(fields: &[u8]) -> bool {
-    fields.iter().all(|code| matches!(*code, NULL | FALSE))
+    fields.iter().fold(true, |all, code| all & matches!(*code, NULL | FALSE))
 }

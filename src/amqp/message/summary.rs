@@ -34,7 +34,7 @@ pub struct Summary {
 
 impl Summary {
     /// Checks that `message` is a run of sections of the right types in the right order.
-    #[inline]
+    #[inline(always)]
     pub fn scan(message: &[u8]) -> Result<Self, DecodeError> {
         let mut sections = Sections::new(message)?;
         let mut summary = Self {

@@ -19,7 +19,7 @@ use crate::config::{Address, Kind, check_name};
 use crate::selector::Selector;
 
 /// The kind that a terminus names among its capabilities.
-fn kind_of(capabilities: &[String]) -> Option<Kind> {
+pub(super) fn kind_of(capabilities: &[String]) -> Option<Kind> {
     capabilities.iter().find_map(|name| match name.as_str() {
         capability::QUEUE | capability::TEMPORARY_QUEUE => Some(Kind::Queue),
         capability::TOPIC | capability::TEMPORARY_TOPIC => Some(Kind::Topic),

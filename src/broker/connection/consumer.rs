@@ -349,7 +349,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_disposition(&mut self, role: Role, next: Settling, context: &mut Context) {
         if role != Role::Receiver {
             return;

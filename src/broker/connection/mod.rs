@@ -9,6 +9,7 @@ mod inspect;
 mod login;
 mod path;
 mod producer;
+mod relocate;
 mod transaction;
 mod unsettled;
 
@@ -24,6 +25,7 @@ use self::consumer::{Consumer, Session, Settling};
 pub use self::inspect::{ConnectionRow, LinkRow};
 pub use self::login::Login;
 use self::producer::{Burst, Producer, Receipts};
+use self::relocate::Relocation;
 use self::transaction::Transaction;
 use super::directory::Place;
 use super::limits::{HANDSHAKE_MS, MESSAGE_BYTES_MAX};
@@ -50,6 +52,8 @@ pub struct Peer {
     pub tls: bool,
     /// The user named by a client certificate that has been verified.
     pub certificate_user: Option<String>,
+    /// Whether the driver can hand the socket to another core. See [`super::Shard::moving_to`].
+    pub can_move: bool,
 }
 
 /// What the connections of one core share.
@@ -92,8 +96,9 @@ pub struct Connection {
     /// Registered in the directory.
     container_id: Option<String>,
     sender: Sender,
-    /// Input that is less than a frame, or that came while the engine was paused.
+    /// Input that is less than a frame, or that came while the engine was paused or the connection moving.
     partial: Vec<u8>,
+    relocation: Option<Box<Relocation>>,
     links: Vec<Option<Link>>,
     sessions: Vec<Session>,
     consumers: HashMap<u64, LinkId>,
@@ -194,6 +199,7 @@ impl Connection {
             container_id: None,
             sender: Sender::default(),
             partial: Vec::new(),
+            relocation: None,
             links: Vec::new(),
             sessions: Vec::new(),
             consumers: HashMap::new(),
@@ -241,32 +247,42 @@ impl Connection {
 
     /// Returns what is left over.
     fn read_frames<'a>(&mut self, mut input: &'a [u8], context: &mut Context) -> &'a [u8] {
-        loop {
+        while self.relocation.is_none() {
+            while let Some(event) = self.engine.quick_event(&mut input) {
+                self.on_frame(event, input.len(), context);
+            }
             match self.engine.next_event(&mut input) {
-                Ok(None) => return input,
-                Ok(Some(Event::Transfer { session, link, delivery_id, settled, txn, payload })) => {
-                    self.burst.work.expected_bytes = input.len() + payload.len();
-                    self.on_transfer(
-                        producer::Incoming { session, link, delivery_id, settled, txn },
-                        &payload,
-                        context,
-                    );
-                }
-                Ok(Some(Event::Disposition { session, role, first, last, settled, state })) => {
-                    self.on_disposition(
-                        role,
-                        Settling { session, first, last, settled, state },
-                        context,
-                    );
-                }
-                Ok(Some(Event::Flow { session, link, window_opened })) => {
-                    self.on_flow(session, link, window_opened)
-                }
-                Ok(Some(event)) => {
+                Ok(None) => break,
+                Ok(Some(event)) => self.on_frame(event, input.len(), context),
+                Err(error) => self.on_fault(&error, context),
+            }
+        }
+        input
+    }
+
+    #[inline(always)]
+    fn on_frame(&mut self, event: Event, bytes_after: usize, context: &mut Context) {
+        match event {
+            Event::Transfer { session, link, delivery_id, settled, txn, payload } => {
+                self.burst.work.expected_bytes = bytes_after + payload.len();
+                let incoming = producer::Incoming { session, link, delivery_id, settled, txn };
+                self.on_transfer(incoming, &payload, context);
+            }
+            Event::Disposition { session, role, first, last, settled, state } => {
+                self.on_disposition(
+                    role,
+                    Settling { session, first, last, settled, state },
+                    context,
+                );
+            }
+            Event::Flow { session, link, window_opened } => {
+                self.on_flow(session, link, window_opened)
+            }
+            event => {
+                if let Some(event) = self.unless_moving(event, context) {
                     self.submit(context);
                     self.on_control(event, context);
                 }
-                Err(error) => self.on_fault(&error, context),
             }
         }
     }
@@ -550,6 +566,7 @@ impl Connection {
         let too_much = self.in_flight_bytes > IN_FLIGHT_BYTES_MAX
             || self.in_flight_bytes > 0 && context.in_flight_bytes > core_share;
         !self.engine.is_paused()
+            && self.relocation.is_none()
             && !too_much
             && self.engine.output_len() < self.delivery_bytes + ANSWER_BYTES_MAX
     }

@@ -65,7 +65,7 @@ impl Path {
     }
 
     /// Adds a message to `work` for each place that it goes to, or for none.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         work: &mut Work,
@@ -79,6 +79,17 @@ impl Path {
             outlet.publish(work, sender, message, summary);
             return Ok(());
         }
+        self.publish_to_many(work, sender, message, summary, blocking)
+    }
+
+    fn publish_to_many(
+        &mut self,
+        work: &mut Work,
+        sender: Sender,
+        message: &[u8],
+        summary: &Summary,
+        blocking: Blocking,
+    ) -> Result<(), Refusal> {
         let mut chosen = SmallVec::<[usize; 16]>::new();
         match &mut self.router {
             None => chosen.extend(0..self.outlets.len()),

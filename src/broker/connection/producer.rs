@@ -69,7 +69,7 @@ impl From<Incoming> for Receipt {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn add_receipt(receipts: &mut Receipts, next: &Incoming) {
     match receipts.last_mut() {
         Some(Receipt { first, count })
@@ -104,7 +104,7 @@ impl Producer {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(
         &mut self,
         work: &mut Work,
@@ -179,7 +179,7 @@ fn path_of<'a>(
 }
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_transfer(
         &mut self,
         incoming: Incoming,
@@ -244,21 +244,33 @@ impl Connection {
 
     /// Settles deliveries with the result of their commit, and gives their credit back.
     pub(super) fn issue_receipts(&mut self, receipts: Receipts, result: &Result<(), Refusal>) {
-        for Receipt { first, count } in receipts {
-            let outcome = result.clone().map_or_else(
-                |refusal| Outcome::Rejected(Some(Box::new(refusal.into()))),
-                |()| Outcome::Accepted,
-            );
-            if !first.settled {
+        let mut receipts = receipts.iter().peekable();
+        // Those whose disposition the next receipt's will cover, since one frame can span links.
+        let mut carried = 0;
+        while let Some(&Receipt { first, count }) = receipts.next() {
+            let end = first.delivery_id.wrapping_add(count);
+            let follows = |next: &&Receipt| {
+                (next.first.session, next.first.delivery_id, next.first.settled)
+                    == (first.session, end, false)
+                    && next.first.txn == first.txn
+            };
+            if !first.settled && receipts.peek().is_some_and(follows) {
+                carried += count;
+            } else if !first.settled {
+                let outcome = result.clone().map_or_else(
+                    |refusal| Outcome::Rejected(Some(Box::new(refusal.into()))),
+                    |()| Outcome::Accepted,
+                );
                 let state = match first.txn {
                     None => DeliveryState::Outcome(outcome),
                     Some(txn) => DeliveryState::Transactional { txn, outcome: Some(outcome) },
                 };
+                let start = first.delivery_id.wrapping_sub(std::mem::take(&mut carried));
                 self.engine.settle(
                     first.session,
                     Role::Receiver,
-                    first.delivery_id,
-                    first.delivery_id.wrapping_add(count - 1),
+                    start,
+                    end.wrapping_sub(1),
                     &state,
                 );
             } else if let (Err(refusal), None) = (result, first.txn) {

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::dispatch::{Consumer, Turn};
 use super::groups::{Groups, group_of};
 use super::index::{Index, Storage};
-use crate::broker::directory::Subscription;
+use crate::broker::directory::{NoLocal, Subscription};
 use crate::broker::mail::{Exit, Outcome};
 use crate::broker::seqset::{ALL, Lanes, Ranges, SeqSet};
 use crate::log::Mark;
@@ -33,6 +33,8 @@ pub struct Backlog {
     /// A subscription gets no message below this.
     pub from_seq: u64,
     pub durable: bool,
+    /// The subscription's, at hand for each message.
+    pub no_local: NoLocal,
     /// Of the note that made it.
     pub created: Mark,
     pub live: Lanes,
@@ -104,6 +106,7 @@ impl std::ops::AddAssign for Counters {
 impl Backlog {
     pub fn new(subscription: Option<Arc<Subscription>>, from_seq: u64, durable: bool) -> Self {
         Self {
+            no_local: subscription.as_ref().map_or(NoLocal::Nobody, |it| it.terms.no_local),
             subscription,
             from_seq,
             durable,
@@ -233,6 +236,11 @@ impl Backlog {
         }
         let held = match (outcome, &mut consumer) {
             (Outcome::RolledBack, _) => self.enlisted.take(seqs.clone()),
+            (Outcome::Accepted, consumer) => {
+                consumer.iter_mut().for_each(|consumer| _ = consumer.held.remove(seqs.clone()));
+                self.counters.acknowledged += self.remove(seqs);
+                return;
+            }
             (_, Some(consumer)) => consumer.held.take(seqs.clone()),
             // What a consumer held went back when it detached.
             (_, None) => Ranges::new(),
@@ -249,10 +257,7 @@ impl Backlog {
                 consumer.rests_until = consumer.rests_until.max(turn.now.mono + rest);
             }
         }
-        if outcome == Outcome::Accepted {
-            self.counters.acknowledged += self.remove(seqs);
-            return;
-        }
+
         for seqs in self.still_live(held) {
             match outcome {
                 Outcome::Accepted => {}
@@ -312,17 +317,21 @@ impl Backlog {
     }
 
     /// `seqs` split by how often each has failed.
+    #[inline]
     pub fn by_failures(&self, seqs: Range<u64>) -> SmallVec<[(Range<u64>, u32); 2]> {
         let (mut pieces, mut next) = (SmallVec::new(), seqs.start);
+        let mut until = |end: u64, count| {
+            if next < end {
+                pieces.push((std::mem::replace(&mut next, end)..end, count));
+            }
+        };
         if !self.failures.is_empty() && !seqs.is_empty() {
             for (known, &count) in self.failures.overlapping(&seqs) {
-                let (start, end) = (known.start.max(next), known.end.min(seqs.end));
-                pieces.extend([(next..start, 0), (start..end, count)]);
-                next = end;
+                until(known.start, 0);
+                until(known.end.min(seqs.end), count);
             }
         }
-        pieces.push((next..seqs.end, 0));
-        pieces.retain(|(seqs, _): &mut (Range<u64>, u32)| !seqs.is_empty());
+        until(seqs.end, 0);
         pieces
     }
 
@@ -363,7 +372,7 @@ impl Backlog {
             let group = turn
                 .index
                 .find(seq, turn.storage)
-                .and_then(|stored| group_of(stored.messages.get(seq)));
+                .and_then(|stored| Some(group_of(stored.messages.get(seq))?.0));
             group.inspect(|&group| rare.groups.hold_back(group));
             rare.retries.insert((time, seq), (seq + 1, group));
         }

@@ -232,14 +232,11 @@ impl Destination {
         let only = Some(origin).filter(|&id| messages.head().moved && id != 0);
         let mut add = |slot: usize, seqs: Range<u64>| {
             let backlog = &mut self.backlogs[slot];
-            let local =
-                backlog.subscription.as_ref().is_some_and(|subscription| {
-                    match subscription.terms.no_local {
-                        NoLocal::Nobody => false,
-                        NoLocal::Connection(connection) => sender == Some(connection),
-                        NoLocal::Client(client) => origin == client,
-                    }
-                });
+            let local = match backlog.no_local {
+                NoLocal::Nobody => false,
+                NoLocal::Connection(connection) => sender == Some(connection),
+                NoLocal::Client(client) => origin == client,
+            };
             if local
                 || seqs.start < backlog.from_seq
                 || only.is_some_and(|id| id != backlog.subscription_id())

@@ -361,7 +361,7 @@ impl Backlog {
 
     /// Whether a consumer may have this grouped message. If not, the message is parked.
     fn claim_group(&mut self, slot: usize, priority: u8, seq: u64, message: &[u8]) -> bool {
-        let Some(group) = group_of(message) else { return true };
+        let Some((group, is_last)) = group_of(message) else { return true };
         let groups = &mut self.rare.get_or_insert_default().groups;
         let owner = groups.owner(group).filter(|owner| {
             let still_there =
@@ -378,8 +378,7 @@ impl Backlog {
                 Owner { slot, consumer: self.consumers[slot].id, seq },
                 &self.live,
             );
-            // JMSXGroupSeq -1 ends a group.
-            if View::new(message).group_sequence() == Some(u32::MAX) {
+            if is_last {
                 groups.close(group);
             }
             return true;
@@ -405,14 +404,10 @@ impl Backlog {
             self.consumers[slot].held.insert(seqs.clone());
             self.counters.delivered += seqs.end - seqs.start;
         }
-        let pieces = self.by_failures(seqs.clone());
-        let consumer = &mut self.consumers[slot];
-        consumer.credit -= seqs.end - seqs.start;
-        consumer.outbox.extend(pieces.into_iter().map(|(seqs, failures)| Delivery {
-            record: stored.share(),
-            seqs,
-            failures,
-        }));
+        self.consumers[slot].credit -= seqs.end - seqs.start;
+        for (seqs, failures) in self.by_failures(seqs) {
+            self.consumers[slot].outbox.push(Delivery { record: stored.share(), seqs, failures });
+        }
     }
 
     /// Keeps a message that fails its checksum from every consumer. It stays live, for `postino salvage` to report.

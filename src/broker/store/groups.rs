@@ -9,9 +9,11 @@ use crate::broker::seqset::Lanes;
 /// Beyond this many groups, those with nothing in flight forget their consumer.
 const REMEMBERED_MIN: usize = 100_000;
 
-/// A hash of a message's group ID. Groups that share one merely share a consumer.
-pub fn group_of(message: &[u8]) -> Option<u64> {
-    View::new(message).group_id().map(|id| xxhash_rust::xxh3::xxh3_64(id.as_bytes()))
+/// A hash of a message's group ID, and whether it ends the group, as JMSXGroupSeq -1 does.
+/// Groups that share a hash merely share a consumer.
+pub fn group_of(message: &[u8]) -> Option<(u64, bool)> {
+    let (id, sequence) = View::new(message).group()?;
+    Some((xxhash_rust::xxh3::xxh3_64(id), sequence == Some(u32::MAX)))
 }
 
 #[derive(Default)]

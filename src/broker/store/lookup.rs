@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::dispatch::Turn;
+use crate::broker::Options;
 use crate::broker::seqset::Lanes;
 use crate::selector::{Field, Key};
 
@@ -17,7 +18,12 @@ const FIELDS_MAX: usize = 4;
 const HITS_MAX: usize = 1024;
 const UNUSED_MS: u64 = 600_000;
 /// An entry with its share of the tree.
-pub const ENTRY_BYTES: u64 = 32;
+const ENTRY_BYTES: u64 = 32;
+
+/// How many entries one store's lookups may have. Those of all cores take an eighth of the memory limit.
+pub fn entries_max(options: &Options) -> u64 {
+    options.memory_limit / 8 / options.cores as u64 / ENTRY_BYTES
+}
 
 #[derive(Default)]
 pub struct Lookups(Vec<Lookup>);

@@ -101,8 +101,7 @@ enum Waiter {
 
 impl Store {
     fn new(id: StoreId, shared: Arc<Shared>, log: Log, now: Now) -> Self {
-        let lookup_room =
-            shared.options.memory_limit / 8 / shared.options.cores as u64 / lookup::ENTRY_BYTES;
+        let lookup_room = lookup::entries_max(&shared.options);
         Self {
             id,
             shared,
@@ -180,8 +179,13 @@ impl Store {
             Command::Settle { backlog, consumer, mut ranges, outcome } => {
                 // Messages of mixed priorities go out apart, and are neighbours again here.
                 join_neighbours(&mut ranges);
-                let slot = self.consumers.get(&consumer).map(|found| found.2);
-                if let Some((backlog, mut turn)) = self.work_on(backlog) {
+                let (found, slot) = match self.consumers.get(&consumer) {
+                    Some(&(number, backlog, slot)) => {
+                        (Some(self.work_on_slot(number, backlog)), Some(slot))
+                    }
+                    None => (self.work_on(backlog), None),
+                };
+                if let Some((backlog, mut turn)) = found {
                     ranges
                         .into_iter()
                         .for_each(|seqs| backlog.settle(slot, seqs, outcome, &mut turn));
@@ -231,6 +235,14 @@ impl Store {
             .into_iter()
             .flatten()
             .min()
+    }
+
+    /// Takes note that the write under way is synced, and makes the next batch ready to leave.
+    pub fn write_done(&mut self) {
+        self.storage.log.write_done();
+        if self.storage.log.has_write() {
+            self.tend_log();
+        }
     }
 
     /// Notes settlements when a batch is about to leave or they have waited enough, and vouches for a quiet log.

@@ -12,7 +12,7 @@ use crate::amqp::message::{Summary, Value, rewrite};
 use crate::broker::directory::Place;
 use crate::broker::mail::{BacklogId, Exit, Mail, Reply};
 use crate::broker::seqset::ALL;
-use crate::broker::work::{Sender, Work};
+use crate::broker::work::{Order, Sender, Work};
 use crate::config::Address;
 
 /// The address that a moved message came from.
@@ -110,7 +110,9 @@ impl Store {
 /// Adds a message that is being moved to `targets`, unless it is malformed.
 pub fn add_copy(work: &mut Work, targets: &[Arc<Place>], message: &[u8]) -> bool {
     let Ok(summary) = Summary::scan(message) else { return false };
-    targets.iter().for_each(|place| _ = work.publish(place, Sender::MOVER, message, &summary));
+    targets.iter().for_each(|place| {
+        _ = work.publish(place, Order::Arrival, Sender::MOVER, message, &summary)
+    });
     true
 }
 

@@ -109,13 +109,15 @@ impl Store {
         if upkeep.unwritten.is_some() || log.is_checkpointing() {
             return None;
         }
-        let segment = self.commits.resume(log).from.segment;
+        let Position { segment, offset } = self.commits.resume(log).from;
         let rolled = segment != upkeep.taken_in_segment;
+        // Just after a roll, the messages in flight still pin the segment before, and would for another round.
+        let is_ripe = u64::from(offset) >= log.segment_bytes() / 4;
         let grown = log.appended_bytes() - upkeep.taken_after_bytes;
         let newly_short = log.shortage().is_some() && !upkeep.rescuing;
         let may_free = (rolled || upkeep.changed || newly_short && self.is_done_copying())
             && log.segments().next().is_some_and(|(oldest, _)| oldest < segment);
-        if (rolled && may_free || grown > REPLAY_BYTES)
+        if (rolled && is_ripe && may_free || grown > REPLAY_BYTES)
             && grown >= upkeep.size * LOG_BYTES_PER_CHECKPOINT_BYTE
         {
             Some(0)
@@ -187,8 +189,7 @@ impl Store {
                     u64::from(run.bytes) * live / u64::from(run.stored);
             });
         }
-        self.lookup_room =
-            (self.memory_budget() / 4 / lookup::ENTRY_BYTES).saturating_sub(lookup_entries);
+        self.lookup_room = lookup::entries_max(&self.shared.options).saturating_sub(lookup_entries);
         self.upkeep.swept_at = self.now.mono;
         live_bytes
     }
