@@ -179,6 +179,12 @@ impl DataDir {
         xxhash_rust::xxh3::xxh3_64_with_seed(self.meta.secret.as_bytes(), log as u64)
     }
 
+    /// For a directory whose logs are still empty. Bridges name their subscriptions after the secret.
+    pub fn take_secret_of(&mut self, other: &Self) -> io::Result<()> {
+        self.meta.secret.clone_from(&other.meta.secret);
+        self.save_meta()
+    }
+
     /// Opens a segment so that each write to it is synced when it completes.
     pub fn open_for_synced_writes(path: &Path) -> io::Result<File> {
         // Not rustix's `OFlags::DSYNC`, which on Linux is `O_SYNC` and also writes the inode each time.
@@ -283,5 +289,18 @@ impl Mapping for Mmap {
     fn unload(&self) {
         // SAFETY: the mapping is shared and read-only, so the next read finds the same bytes in the file.
         let _ = unsafe { self.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_synced_write_waits_for_its_data_and_not_for_the_inode() {
+        let temporary = tempfile::NamedTempFile::new().unwrap();
+        let file = DataDir::open_for_synced_writes(temporary.path()).unwrap();
+        let flags = rustix::fs::fcntl_getfl(file).unwrap().bits() as i32;
+        assert_eq!(flags & libc::O_SYNC, libc::O_DSYNC);
     }
 }

@@ -53,7 +53,11 @@ pub fn check(dir: &Path, rules: Rules) -> Result<Report, Error> {
 /// Builds a healthy data directory at `to` from all that is intact in `dir`.
 pub fn salvage(dir: &Path, to: &Path, rules: Rules) -> Result<Report, Error> {
     let lock = File::open(dir.join(LOCK));
-    if lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+    // Held to the end, or a standby could take messages that the copy will lack.
+    if lock
+        .as_ref()
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    {
         return Err(Error::Running(dir.into()));
     }
     let source = Source::open(dir)?;
@@ -62,8 +66,11 @@ pub fn salvage(dir: &Path, to: &Path, rules: Rules) -> Result<Report, Error> {
     let longest = segments.map(|(bytes, _)| bytes.len() as u64).max().unwrap_or(0);
     let segment_bytes = longest.clamp(SEGMENT_BYTES.0, SEGMENT_BYTES.1);
     let (report, contents) = source.survey(rules);
-    let new = DataDir::open(to, contents.len())?;
+    let mut new = DataDir::open(to, contents.len())?;
     target.write(|| {
+        if let Ok(old) = DataDir::inspect(dir) {
+            new.take_secret_of(&old)?;
+        }
         let meta = target.withdraw_meta()?;
         for (log, contents) in contents.into_iter().enumerate() {
             contents.write(new.disk(log), new.secret(log), segment_bytes)?;

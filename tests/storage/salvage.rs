@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use postino::amqp::{DeliveryState, capability};
+use postino::log::DataDir;
 use postino::maintain::{self, Fate, Report};
 
 use crate::rig::{Rig, rules};
@@ -34,6 +35,8 @@ fn healthy_directory_is_saved_whole_and_goes_on_working() {
     let (mut rig, report, to) = salvage(dir.path());
     assert!(report.faults.is_empty(), "{report:?}");
     assert_eq!(fs::read(to.path().join("routes.json")).unwrap(), b"[]");
+    let [old, new] = [dir.path(), to.path()].map(|dir| DataDir::inspect(dir).unwrap().secret(0));
+    assert_eq!(old, new, "bridges would lose their subscriptions");
     let mut client = rig.connect();
     client.send("b", &[scene::message("again").message_id("id").build()]);
     send(&mut client, "a", &["new"]);
