@@ -22,6 +22,7 @@ fn table_of_limits_equals_the_constants() {
         ("Client ID, link name, address", size(engine.name_bytes_max)),
         ("Password", size(auth::PASSWORD_BYTES_MAX)),
         ("Nesting of AMQP values", codec::NESTING_MAX.to_string()),
+        ("Values within an AMQP value", codec::VALUES_MAX.to_string()),
         ("Selector", size(selector::TEXT_BYTES_MAX)),
         ("Nesting in a selector", selector::NESTING_MAX.to_string()),
         ("Links per connection", engine.links_max.to_string()),

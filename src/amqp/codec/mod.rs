@@ -16,6 +16,8 @@ pub use writer::Writer;
 
 /// How deep lists, maps, arrays and descriptors may nest in a value that is decoded.
 pub const NESTING_MAX: usize = 64;
+/// In one decoded value, whatever its size. Each takes far more memory than it does on the wire.
+pub const VALUES_MAX: usize = 4_000_000;
 
 /// Why bytes are not the AMQP value that was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

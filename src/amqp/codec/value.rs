@@ -1,6 +1,6 @@
 //! An owned value of any AMQP type. Decoding one takes memory in proportion to its encoding.
 
-use super::{DecodeError, Item, NESTING_MAX, Reader, Scalar, Writer, code};
+use super::{DecodeError, Item, NESTING_MAX, Reader, Scalar, VALUES_MAX, Writer, code};
 
 /// Any AMQP value.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -190,7 +190,8 @@ impl Item<'_> {
     /// Decodes this value and all that it holds.
     pub fn value(self) -> Result<Value, DecodeError> {
         // Array elements can be zero bytes wide, so their number is not bounded by the input.
-        let mut values_left = 4 * self.data.len() + 256;
+        let length = self.data.len();
+        let mut values_left = (4 * length + 256).min(VALUES_MAX + length / size_of::<Value>());
         self.value_within(NESTING_MAX, &mut values_left)
     }
 
