@@ -85,11 +85,17 @@ impl fmt::Display for Error {
             "" => self.condition.clone(),
             description => format!("{description} ({})", self.condition),
         };
-        text.chars().try_for_each(|c| match c.is_control() {
-            true => write!(f, "{}", c.escape_default()),
-            false => write!(f, "{c}"),
-        })
+        f.write_str(&printable(&text))
     }
 }
 
 impl std::error::Error for Error {}
+
+/// `text` with its control characters escaped, so that it stays one line of a log or a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for c in text.chars() {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}

@@ -15,7 +15,7 @@ mod terminus;
 
 pub use delivery::{DeliveryState, Outcome, TxnId, TxnRequest};
 pub use engine::{Accept, Engine, Event, Limits, LinkId, Origin, SessionId};
-pub use error::{Error, condition};
+pub use error::{Error, condition, printable};
 pub use fields::Fields;
 pub use output::ZERO_COPY_BYTES_MIN;
 pub use performative::{Attach, Open, ReceiverSettleMode, Role, SenderSettleMode};

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
+use crate::amqp::printable;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {cause}", path.display())]
@@ -64,13 +66,7 @@ impl Fault {
 
     pub fn locate(self, path: Option<&Path>, file: &[u8]) -> ConfigError {
         let line = 1 + file.iter().take(self.offset).filter(|&&byte| byte == b'\n').count();
-        let mut message = String::new();
-        for character in self.message.chars() {
-            match character.is_control() {
-                true => message.extend(character.escape_default()),
-                false => message.push(character),
-            }
-        }
+        let message = printable(&self.message);
         ConfigError::Invalid { path: path.map(Path::to_owned), line, message }
     }
 }

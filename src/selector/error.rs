@@ -1,6 +1,7 @@
 //! Why a selector was refused, and where.
 
 use super::{NESTING_MAX, TEXT_BYTES_MAX};
+use crate::amqp::printable;
 
 /// A selector that cannot be compiled.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -45,13 +46,8 @@ pub enum Cause {
 
 /// The start of `text`, safe to put in a log line.
 pub(super) fn excerpt(text: &str) -> Box<str> {
-    let mut shown = String::new();
-    let mut chars = text.chars();
-    for c in chars.by_ref().take(40) {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    match text.char_indices().nth(40) {
+        Some((end, _)) => format!("{}...", printable(&text[..end])).into(),
+        None => printable(text).into(),
     }
-    if chars.next().is_some() {
-        shown.push_str("...");
-    }
-    shown.into()
 }

@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Store;
 use super::destination::Destination;
-use super::index::{Run, Storage};
+use super::index::{Run, Storage, Stored};
 use super::lookup;
 use super::notes::{BacklogImage, DestinationImage, Image, SubscriptionImage};
 use crate::broker::seqset::ALL;
-use crate::log::{Bundle, Head, Mark, Position, Purpose, Room, SegmentId};
+use crate::log::{Bundle, Head, Mark, Messages, Position, Purpose, Room, SegmentId};
 use crate::planted::planted;
 
 /// Under load the log grows by this many times a checkpoint's size before the next is taken.
@@ -306,7 +306,7 @@ impl Store {
         let mut run = Run { stored: 0, records: 0, bytes: 0, last, verified: true, chained, ..old };
         for (head, bundle, live) in copies {
             let (at, record) =
-                log.append(bundle.finish(&Head { copy: true, previous: run.last.offset, ..head }));
+                log.append(bundle.finish(&Head { previous: run.last.offset, ..head }));
             (run.stored, run.records, run.bytes, run.last) =
                 (run.stored + live, run.records + 1, run.bytes + record.len() as u32, at);
         }
@@ -365,32 +365,26 @@ fn sweep(
     }
 }
 
-/// A run's records with only their live messages, and how many those are. A consumed message
-/// between two live ones is left as an empty entry, which keeps the numbering.
+/// A run's records with only their live messages, and how many those are.
 fn live_copies(destination: &Destination, run: Run, storage: &Storage) -> Vec<(Head, Bundle, u16)> {
     let live = destination.live(run.seqs());
-    let mut copies = Vec::new();
-    for messages in storage.records(run).map(|(stored, _)| stored.messages) {
-        let Some(kept) = live.ranges(messages.seqs()).reduce(|first, last| first.start..last.end)
-        else {
-            continue;
-        };
-        let mut bundle = Bundle::with_capacity(messages.size(&kept) as usize);
-        for seq in kept.clone() {
-            bundle.push(
-                &[],
-                if live.contains(seq) { messages.get(seq) } else { &[] },
-                messages.traits(seq),
-            );
-        }
-        copies.push((
-            Head { first_seq: kept.start, ..messages.head() },
-            bundle,
-            live.count(kept) as u16,
-        ));
-    }
+    let copy = |(Stored { messages, .. }, _)| {
+        let (bundle, head) = live_part(&messages, |seq| live.contains(*seq))?;
+        Some((head, bundle, live.count(messages.seqs()) as u16))
+    };
+    let mut copies: Vec<_> = storage.records(run).filter_map(copy).collect();
     copies.reverse();
     copies
+}
+
+/// A copy of the messages that are kept. Another between two of them is left empty, which keeps the numbering.
+fn live_part(messages: &Messages, keeps: impl Fn(&u64) -> bool + Copy) -> Option<(Bundle, Head)> {
+    let kept = messages.seqs().find(keeps)?..messages.seqs().rfind(keeps)? + 1;
+    let mut bundle = Bundle::with_capacity(messages.size(&kept) as usize);
+    for seq in kept.clone() {
+        bundle.push(&[], if keeps(&seq) { messages.get(seq) } else { &[] }, messages.traits(seq));
+    }
+    Some((bundle, Head { first_seq: kept.start, copy: true, ..messages.head() }))
 }
 
 /// `None` for a temporary destination.

@@ -7,11 +7,11 @@ use super::super::destination::Destination;
 use super::super::index::Run;
 use super::super::notes::Image;
 use super::super::survey::Contents;
-use crate::broker::seqset::{ALL, SeqSet};
+use super::live_part;
+use crate::broker::seqset::ALL;
 use crate::log::walk::Files;
 use crate::log::{
-    Bundle, Disk, Done, Head, Log, Messages, Position, Purpose, Record, Recovery, Room,
-    segment_name,
+    Disk, Done, Head, Log, Messages, Position, Purpose, Record, Recovery, Room, segment_name,
 };
 
 const BATCH_BYTES: u64 = 4 << 20;
@@ -67,7 +67,10 @@ impl Writer {
             records.sort_by_key(|messages| messages.seqs().start);
             let mut next = 0;
             for messages in records.drain(..) {
-                let Some((bundle, head)) = live_part(&messages, &live, next) else { continue };
+                let keeps = |seq: &u64| {
+                    *seq >= next && live.contains(*seq) && !messages.get(*seq).is_empty()
+                };
+                let Some((bundle, head)) = live_part(&messages, keeps) else { continue };
                 next = head.first_seq + bundle.len() as u64;
                 self.make_room(bundle.record_bytes())?;
                 let near = last.segment == self.log.resume().from.segment;
@@ -108,17 +111,6 @@ impl Writer {
         self.flushed_bytes = self.log.appended_bytes();
         Ok(())
     }
-}
-
-/// A record's live messages from `from` on. A consumed one between two others is left empty.
-fn live_part(messages: &Messages, live: &SeqSet, from: u64) -> Option<(Bundle, Head)> {
-    let keeps = |seq: &u64| *seq >= from && live.contains(*seq) && !messages.get(*seq).is_empty();
-    let kept = messages.seqs().find(keeps)?..messages.seqs().rfind(keeps)? + 1;
-    let mut bundle = Bundle::with_capacity(messages.size(&kept) as usize);
-    for seq in kept.clone() {
-        bundle.push(&[], if keeps(&seq) { messages.get(seq) } else { &[] }, messages.traits(seq));
-    }
-    Some((bundle, Head { first_seq: kept.start, copy: true, ..messages.head() }))
 }
 
 /// The intact records of a run that delivery reaches, and the place of a damaged one.
