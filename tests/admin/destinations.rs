@@ -83,6 +83,26 @@ async fn subscription_made_by_an_admin_keeps_messages_for_its_client() {
 }
 
 #[tokio::test]
+async fn connections_move_to_their_first_queue_until_its_core_is_crowded() {
+    for io in ["auto", "epoll"] {
+        let broker =
+            Broker::start(&["--cores", "2", "--io", io], "[[queue]]\nname = 'q'\ncore = 1");
+        let (mut clients, mut cores) = (Vec::new(), Vec::new());
+        for n in 0..8 {
+            let mut peer = Peer::connect_as(&broker, &format!("client-{n}")).await;
+            let mut producer = peer.producer("q").await;
+            producer.send(n.to_string().as_str()).await;
+            cores.push(
+                broker.get(&format!("connections?filter=client-{n}"))["items"][0]["core"].clone(),
+            );
+            clients.push((peer, producer));
+        }
+        assert_eq!(cores, [1, 1, 1, 1, 0, 1, 0, 1], "{io}");
+        assert_eq!(broker.depth("q"), 8);
+    }
+}
+
+#[tokio::test]
 async fn closing_a_connection_returns_what_it_held() {
     let broker = Broker::start(&[], "");
     broker.send("q", json!({ "body": "x" }));

@@ -6,6 +6,7 @@ mod damage;
 mod directory;
 mod fixture;
 mod limits;
+mod priorities;
 mod rig;
 mod salvage;
 mod scene;

@@ -107,7 +107,7 @@ impl Rig {
 
     pub fn accept(&mut self) -> ConnectionId {
         let address = Some(([127, 0, 0, 1], 1).into());
-        self.shards[0].connect(Peer { address, tls: false, certificate_user: None })
+        self.shards[0].connect(Peer { address, ..Peer::default() })
     }
 
     /// Gives the broker a connection's bytes, and returns its answer.
