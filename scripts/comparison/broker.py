@@ -3,7 +3,6 @@
 A broker runs only while it is measured: between its turns it is stopped with SIGSTOP.
 """
 
-import os
 import shutil
 import signal
 import socket
@@ -17,8 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from harness import ROOT
-from harness.broker import binary, free_port
+from harness.broker import bench_binary, binary, free_port
 
 from . import Failure, TimedOut
 from .processes import SAMPLE_SECONDS, Meter, Tree
@@ -85,7 +83,7 @@ class Broker(ABC):
         return not row.is_postino_only
 
     def load_tool(self) -> Path:
-        return Path(binary()).with_name("postino-bench")
+        return Path(bench_binary())
 
     def declare(self, row: Row, name: str) -> list[str]:
         """Makes the row's destinations if it must, and returns the load's options for them."""
@@ -183,8 +181,6 @@ class Postino(Broker):
     flags: Sequence[str] = ()
 
     def install(self) -> str:
-        if "POSTINO_BIN" not in os.environ:
-            subprocess.run(["cargo", "build", "--release", "--bins"], cwd=ROOT, check=True)
         return subprocess.check_output([binary(), "--version"], text=True).split()[-1]
 
     def takes_part_in(self, row: Row) -> bool:

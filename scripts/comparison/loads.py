@@ -81,10 +81,10 @@ def bench(broker: Broker, row: Row, command: Sequence[str]) -> Figures:
 
 def jms_command(broker: Broker, row: Row, address: str) -> list[str]:
     seconds = broker.setting.seconds
-    # Unless it waits for each send, the client's speed depends on how much of it is compiled.
-    warm_up = max(1, round(seconds * (2 if row.is_bound else 5)))
+    # On two busy CPUs the client's JVM takes about 20 s to compile it.
+    warm_up = max(1, round(seconds * (8 if row.is_bound else 16)))
     # Its duration includes the warm-up.
-    duration = warm_up + max(4, round(seconds * 3))
+    duration = warm_up + max(5, round(seconds * 5))
     return [
         *(f"{Artemis.home()}/bin/artemis", "perf", "client", "--protocol", "AMQP"),
         *broker.url_options(row),
@@ -94,14 +94,19 @@ def jms_command(broker: Broker, row: Row, address: str) -> list[str]:
 
 
 def jms(broker: Broker, command: Sequence[str]) -> Figures:
-    """With `artemis perf client`, which prints each second's counts. Its warm-up is left out."""
+    """With `artemis perf client`, which prints each second's counts. Its warm-up is left out, and
+    so is the end, when the consumer has the CPUs to itself.
+    """
     output = run(broker, command, {"JAVA_ARGS": "-XX:+UseParallelGC -Xms1g -Xmx1g"})
     seconds: list[tuple[float, int]] = []
     is_warm = False
     for moment, line in output.lines:
         is_warm = is_warm or bool(re.match(r"--- warmup\s+false", line))
+        if is_warm and re.match(r"--- sent:\s*0 msg/sec", line):
+            break
         if received := re.match(r"--- received:\s*(\d+) msg/sec", line):
             seconds = [*(seconds if is_warm else []), (moment, int(received[1]))]
+    del seconds[-1:]
     if len(seconds) < 2 or not any(re.search(r"result:\s*success", it) for _, it in output.lines):
         raise Failure("artemis perf reported no success; see loads.log")
     (start, _), (end, _) = seconds[0], seconds[-1]

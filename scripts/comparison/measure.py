@@ -61,6 +61,9 @@ class Turn:
                 return self.cold()
             case Kind.UPKEEP:
                 return self.upkeep()
+            case Kind.LOW_LATENCY:
+                with self.own_postino("--low-latency"):
+                    return self.paced()
         self.warm_up()
         match self.row.kind:
             case Kind.COUNTED:
@@ -148,18 +151,24 @@ class Turn:
         figures = self.timed("--rate", str(self.paced_rate), seconds=2 * self.seconds)
         return {**figures, "offered_rate": self.paced_rate}
 
+    @contextmanager
+    def own_postino(self, *flags: str) -> Iterator[Postino]:
+        """One with these flags, for this row alone."""
+        assert isinstance(self.broker, Postino)
+        self.broker = own = type(self.broker)(self.broker.setting)
+        own.flags, own.directory = flags, own.setting.directory / self.row.name
+        try:
+            self.warm_up()
+            yield own
+        finally:
+            own.discard()
+
     def upkeep(self) -> Figures:
         """The smallest segments make the log rotate and take checkpoints all the time, and a
         trickle that nobody consumes leaves each segment a few messages to compact.
         """
-        assert isinstance(self.broker, Postino)
-        self.broker = small = type(self.broker)(self.broker.setting)
         self.row = replace(self.row, suffix="core.0")
-        small.flags = ["--segment-size", "1MiB"]
-        small.directory = small.setting.directory / "upkeep"
-        with ExitStack() as stack:
-            stack.callback(small.discard)
-            self.warm_up()
+        with self.own_postino("--segment-size", "1MiB") as small, ExitStack() as stack:
             trickle = ["--address", "stragglers.core.0", "--consumers", "0", "--messages", "100000"]
             trickle += ["--rate", str(STRAGGLERS_PER_SECOND)]
             command = loads.bench_command(small, self.row, trickle)
@@ -171,13 +180,13 @@ class Turn:
             return figures
 
     def jms(self) -> Figures:
-        with self.fresh_destinations(3 + 5 * self.seconds):
+        with self.fresh_destinations(3 + 20 * self.seconds):
             command = loads.jms_command(self.broker, self.row, self.addresses[1])
             self.record(command)
             return loads.jms(self.broker, command)
 
     def on_one_core(self) -> Figures:
-        """Idle connections fill the other cores, so that both of the load's go to core 0."""
+        """Idle connections fill the other cores, so that the load's two stay on core 0."""
         assert isinstance(self.broker, Postino)
         cores = self.broker.cores()
         if cores < 2:
@@ -186,7 +195,7 @@ class Turn:
             address = ("127.0.0.1", self.broker.port)
             time.sleep(0.1)
             idle = [
-                stack.enter_context(socket.create_connection(address)) for _ in range(2 * cores)
+                stack.enter_context(socket.create_connection(address)) for _ in range(6 * cores)
             ]
             time.sleep(0.1)
             for connection in idle[::cores]:

@@ -138,6 +138,7 @@ def latency(results: Results) -> Iterator[str]:
     )
     lines = each("latency")
     lines.insert(1, ("postino during upkeep", "latency-upkeep", "postino"))
+    lines.insert(2, ("postino with `--low-latency`", "latency-low", "postino"))
     columns: dict[str, tuple[str, Show]] = {
         "Offered/s": ("offered_rate", whole),
         "Carried/s": ("rate", whole),

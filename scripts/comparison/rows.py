@@ -15,6 +15,7 @@ class Kind(Enum):
     """Flat out for a count that takes about that time: a producer can outrun its subscribers."""
     PACED = auto()
     UPKEEP = auto()
+    LOW_LATENCY = auto()
     JMS = auto()
     ONE_CORE = auto()
     COLD = auto()
@@ -64,7 +65,9 @@ class Row:
 
 
 def fan_out(subscribers: int) -> Row:
-    options = f"--non-persistent --consumers {subscribers} --connections 10"
+    # One thread of the load tool cannot read as fast as two of postino's cores write.
+    threads = " --threads 2" * (subscribers > 1)
+    options = f"--non-persistent --consumers {subscribers} --connections 10{threads}"
     title = f"Topic, {subscribers:,} subscriber{'s' * (subscribers > 1)}, non-persistent"
     return Row(f"fan-out-{subscribers}", title, options, Kind.COUNTED, is_topic=True)
 
@@ -115,6 +118,7 @@ ROWS = [
     Row("1KiB-non-persistent", "1 KiB, non-persistent", "--size 1024 --non-persistent"),
     Row("latency", "At a fixed rate", kind=Kind.PACED),
     Row("latency-upkeep", "The same, during upkeep", kind=Kind.UPKEEP, is_postino_only=True),
+    Row("latency-low", "The same, with --low-latency", kind=Kind.LOW_LATENCY, is_postino_only=True),
     Row("ack-each", "One acknowledgement frame per message", "--ack each"),
     Row("window-1000", "1,000 in flight", "--window 1000"),
     Row("window-100", "100 in flight", "--window 100", is_bound=True),

@@ -100,6 +100,6 @@ def drivers(results: Results) -> Iterator[tuple[Row, float, bool]]:
     both = ("postino", "postino-epoll")
     for row in ROWS:
         speed = ratio(*(results.figure(row.name, it, "rate") for it in both))
-        if speed and row.kind not in (Kind.PACED, Kind.UPKEEP):
+        if speed and row.kind not in (Kind.PACED, Kind.UPKEEP, Kind.LOW_LATENCY):
             spreads = [spread for it in both if (spread := results.spread(row.name, it))]
             yield row, speed, speed * (1 + max(spreads, default=NOISE_WITHOUT_REPEATS)) < 1

@@ -45,6 +45,7 @@ var (
 	ack           = flag.String("ack", "range", "range, or each")
 	transaction   = flag.Int64("transaction", 0, "send atomic batches of this many")
 	timeout       = flag.Duration("timeout", 10*time.Second, "how long to wait for the server")
+	_             = flag.Int("threads", 1, "Go uses every CPU anyway")
 	_             = flag.Bool("json", true, "the result is always JSON")
 )
 
