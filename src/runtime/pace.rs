@@ -43,6 +43,8 @@ enum State {
     Pausing {
         due: f64,
         lead: f64,
+        /// Unless the first pause brings twice the usual read, the client waits after each write.
+        first_min: Option<f64>,
         at: Instant,
     },
     Resting,
@@ -75,16 +77,17 @@ impl Pace {
                     Some(State::Pausing {
                         due: bytes * SHARE_MIN,
                         lead: bytes * LEAD_FIRST,
+                        first_min: Some(2.0 * bytes / reads),
                         at: now,
                     })
                 } else {
                     sampling()
                 }
             }
-            State::Pausing { due, lead, at } => {
+            State::Pausing { due, lead, first_min, at } => {
                 let expected = *due * (now - std::mem::replace(at, now)).as_secs_f64();
                 *lead = (*lead + length as f64 - expected).min(*due * LEAD_MAX);
-                if *lead < 0.0 {
+                if *lead < 0.0 || first_min.take().is_some_and(|min| (length as f64) < min) {
                     self.rest =
                         if elapsed < TRY { (self.rest * 4).min(REST_MAX) } else { REST_MIN };
                     Some(State::Resting)
@@ -139,10 +142,12 @@ mod tests {
 
     #[test]
     fn a_client_that_waits_for_answers_is_hardly_ever_paused() {
-        for (gap_us, window) in [(300, 1), (100, 1), (100, 5), (20, 40)] {
+        for (gap_us, window, pauses_max) in
+            [(300, 1, 10), (100, 1, 10), (100, 5, 50), (20, 40, 200)]
+        {
             let [messages, _, pauses] = run(gap_us, |_| window);
             assert!(messages * gap_us > SECONDS * 995_000, "{messages} at window {window}");
-            assert!(pauses < 60, "{pauses} pauses at window {window}");
+            assert!(pauses < pauses_max, "{pauses} pauses at window {window}");
         }
     }
 
