@@ -9,8 +9,8 @@ mod inspect;
 mod login;
 mod path;
 mod producer;
-mod relocate;
 mod transaction;
+mod travel;
 mod unsettled;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -25,8 +25,8 @@ use self::consumer::{Consumer, Session, Settling};
 pub use self::inspect::{ConnectionRow, LinkRow};
 pub use self::login::Login;
 use self::producer::{Burst, Producer, Receipts};
-use self::relocate::Relocation;
 use self::transaction::Transaction;
+use self::travel::Journey;
 use super::directory::Place;
 use super::limits::{HANDSHAKE_MS, MESSAGE_BYTES_MAX};
 use super::mail::{Command, Event as StoreEvent, Mail, Reply};
@@ -98,7 +98,7 @@ pub struct Connection {
     sender: Sender,
     /// Input that is less than a frame, or that came while the engine was paused or the connection moving.
     partial: Vec<u8>,
-    relocation: Option<Box<Relocation>>,
+    journey: Option<Box<Journey>>,
     links: Vec<Option<Link>>,
     sessions: Vec<Session>,
     consumers: HashMap<u64, LinkId>,
@@ -199,7 +199,7 @@ impl Connection {
             container_id: None,
             sender: Sender::default(),
             partial: Vec::new(),
-            relocation: None,
+            journey: None,
             links: Vec::new(),
             sessions: Vec::new(),
             consumers: HashMap::new(),
@@ -247,7 +247,7 @@ impl Connection {
 
     /// Returns what is left over.
     fn read_frames<'a>(&mut self, mut input: &'a [u8], context: &mut Context) -> &'a [u8] {
-        while self.relocation.is_none() {
+        while self.journey.is_none() {
             while let Some(event) = self.engine.quick_event(&mut input) {
                 self.on_frame(event, input.len(), context);
             }
@@ -566,7 +566,7 @@ impl Connection {
         let too_much = self.in_flight_bytes > IN_FLIGHT_BYTES_MAX
             || self.in_flight_bytes > 0 && context.in_flight_bytes > core_share;
         !self.engine.is_paused()
-            && self.relocation.is_none()
+            && self.journey.is_none()
             && !too_much
             && self.engine.output_len() < self.delivery_bytes + ANSWER_BYTES_MAX
     }

@@ -11,7 +11,7 @@ use crate::amqp::{Attach, Event, Role, TargetKind};
 use crate::broker::ConnectionId;
 use crate::broker::directory::Place;
 
-pub(super) struct Relocation {
+pub(super) struct Journey {
     attach: Event<'static>,
     /// Held so that a new destination keeps the core that it was given.
     place: Arc<Place>,
@@ -34,12 +34,12 @@ impl Connection {
             .filter(|place| context.shared.core_of(place) != context.core);
         let attach = Event::Attach { session, link, attach };
         let Some(place) = elsewhere else { return Some(attach) };
-        self.relocation = Some(Box::new(Relocation { attach, place }));
+        self.journey = Some(Box::new(Journey { attach, place }));
         None
     }
 
     pub fn moving_to(&self, context: &Context) -> Option<usize> {
-        self.relocation.as_ref().map(|relocation| context.shared.core_of(&relocation.place))
+        self.journey.as_ref().map(|journey| context.shared.core_of(&journey.place))
     }
 
     /// Goes on from the attach that was put off.
@@ -49,8 +49,8 @@ impl Connection {
         self.alarm = None;
         // The rules may have changed while it was on neither core.
         self.reload(context);
-        if let Some(relocation) = self.relocation.take() {
-            self.on_control(relocation.attach, context);
+        if let Some(journey) = self.journey.take() {
+            self.on_control(journey.attach, context);
         }
         self.receive(&[], context);
     }
