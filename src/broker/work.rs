@@ -178,6 +178,11 @@ impl Work {
         at
     }
 
+    /// Keeps later messages out of earlier records, as must be done if a place's [`Order`] may change.
+    pub fn close_records(&mut self) {
+        self.latest.clear();
+    }
+
     /// Adds the acknowledgement of messages that their store knows to be enlisted.
     pub fn acknowledge(&mut self, backlog: BacklogId, seqs: Range<u64>) {
         let at = self.acks.iter().rposition(|(other, _)| *other == backlog).unwrap_or_else(|| {

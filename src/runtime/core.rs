@@ -145,7 +145,6 @@ impl<D: Driver> Core<D> {
         let (mut next, mut follows_one) = (Some(first), false);
         while let Some(write) = next {
             let started = std::time::Instant::now();
-
             // The disk is the slowest part, so it gets this batch before the shard acts on the last.
             let announce = async {
                 if follows_one {

@@ -1,4 +1,4 @@
-//! Listening, and giving each new client to the core that has the fewest.
+//! Listening, and sharing the clients out among the cores.
 
 use std::io;
 use std::net::SocketAddr;

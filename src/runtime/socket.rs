@@ -28,7 +28,7 @@ thread_local! {
     static PLAIN: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A client that has been accepted, on its way to a core.
+/// A client on its way to a core, from a listener or from another core.
 pub struct Arrival {
     pub socket: TcpStream,
     pub client: Client,
@@ -87,12 +87,8 @@ pub(super) async fn serve<D: Driver>(core: Rc<Core<D>>, arrival: Arrival) {
         };
         let socket = D::release(io)?;
         let client = Client::Moving(core.with_shard(|shard| shard.release(id)));
-        core.broker.admit(Arrival {
-            socket,
-            client,
-            tls,
-            seat: core.broker.seats.change(seat, to),
-        });
+        let seat = core.broker.seats.change(seat, to);
+        core.broker.admit(Arrival { socket, client, tls, seat });
         Ok(())
     };
     if let Err(error) = result.await {

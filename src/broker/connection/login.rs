@@ -178,6 +178,7 @@ impl Connection {
         if let Err(refusal) = self.refresh_user(context) {
             return self.close(refusal, context);
         }
+        self.transactions.values_mut().for_each(|transaction| transaction.work.close_records());
         for link in (0..self.links.len() as u32).map(LinkId) {
             let user = self.user.clone();
             let allowed = match self.link(link) {
