@@ -209,13 +209,11 @@ impl NewMessage {
             return Err(Error::invalid(format!("a message may have {PROPERTIES_MAX} properties")));
         }
         let now = unix_ms();
-        let id = self.message_id.unwrap_or_else(|| format!("ID:{}", uuid::Uuid::new_v4()));
-        let mut new = Builder::new().durable(self.persistent.unwrap_or(true));
-        new = new.message_id(id).creation_time(now).to(&to.name);
+        let mut new = Builder::jms(&to.name, now, self.ttl.unwrap_or(0).into())
+            .durable(self.persistent.unwrap_or(true));
+        new = with(new, self.message_id, Builder::message_id);
         new = new.annotation(JMS_DESTINATION, kind_code(to));
         new = with(new, self.priority, Builder::priority);
-        let ttl = self.ttl.filter(|&ttl| ttl > 0);
-        new = with(new, ttl, |new, ttl| new.ttl(ttl).absolute_expiry(now + u64::from(ttl)));
         new = with(new, self.delay, |new, delay| new.delivery_time(now + u64::from(delay)));
         new = with(new, self.correlation_id, Builder::correlation_id);
         new = with(new, self.subject.as_deref(), Builder::subject);

@@ -95,21 +95,12 @@ impl Send {
         }
         let now_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
         let kind = |address: &Address| Value::Byte(address.is_topic().into());
-        let mut message = Builder::new()
+        let ttl_ms = self.ttl.unwrap_or_default().as_nanos().div_ceil(1_000_000) as u64;
+        let mut message = Builder::jms(&self.address.name, now_ms, ttl_ms)
             .durable(!self.non_persistent)
-            .priority(self.priority)
-            .message_id(format!("ID:{}", uuid::Uuid::new_v4()))
-            .creation_time(now_ms)
-            .to(&self.address.name);
+            .priority(self.priority);
         if self.address.kind.is_some() {
             message = message.annotation(JMS_DESTINATION, kind(&self.address));
-        }
-        if let Some(ttl) = self.ttl.filter(|ttl| !ttl.is_zero()) {
-            let ttl_ms = ttl.as_millis().max(1) as u64;
-            message = message.absolute_expiry(now_ms + ttl_ms);
-            if let Ok(ttl_ms) = ttl_ms.try_into() {
-                message = message.ttl(ttl_ms);
-            }
         }
         if let Some(delay) = self.delay {
             message = message.delivery_time(now_ms + delay.as_millis() as u64);

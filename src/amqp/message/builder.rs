@@ -18,6 +18,19 @@ impl Builder {
         Self::default()
     }
 
+    /// A message as a JMS client begins one, with a new ID. Times are in epoch milliseconds, and a `ttl_ms` of 0 is never.
+    pub fn jms(to: &str, now: u64, ttl_ms: u64) -> Self {
+        let mut new = Self::new()
+            .message_id(format!("ID:{}", uuid::Uuid::new_v4()))
+            .creation_time(now)
+            .to(to);
+        if ttl_ms > 0 {
+            new.header.ttl = ttl_ms.try_into().ok();
+            new = new.absolute_expiry(now + ttl_ms);
+        }
+        new
+    }
+
     pub fn durable(mut self, durable: bool) -> Self {
         self.header.durable = durable;
         self
