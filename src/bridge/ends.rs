@@ -111,9 +111,7 @@ impl Ends {
     }
 
     fn endpoint(&self, url: &AmqpUrl) -> Result<Endpoint, client::Error> {
-        let BridgeConfig { ca_file, certificate, key, .. } = self.config.clone();
-        let mut endpoint =
-            Endpoint::from(url).with_tls(Tls { ca_file, identity: certificate.zip(key) });
+        let mut endpoint = Endpoint::from(url).with_tls(Tls::from(&self.config));
         let password = self
             .config
             .password(url)

@@ -11,6 +11,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::config::BridgeConfig;
+
 /// Whom to trust and who to be, as PEM files. The broker's certificate is always checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {
@@ -18,6 +20,13 @@ pub struct Tls {
     pub ca_file: Option<PathBuf>,
     /// A client certificate chain, and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl From<&BridgeConfig> for Tls {
+    fn from(bridge: &BridgeConfig) -> Self {
+        let identity = bridge.certificate.clone().zip(bridge.key.clone());
+        Self { ca_file: bridge.ca_file.clone(), identity }
+    }
 }
 
 impl Tls {

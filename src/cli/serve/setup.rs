@@ -56,8 +56,7 @@ pub fn log_expiry(credentials: &Credentials) {
 
 /// Only to check them: a bridge reads its files each time that it connects.
 fn open_files(bridge: &BridgeConfig) -> io::Result<()> {
-    let BridgeConfig { ca_file, certificate, key, .. } = bridge.clone();
-    let tls = client::Tls { ca_file, identity: certificate.zip(key) };
+    let tls = client::Tls::from(bridge);
     if tls != client::Tls::default() {
         tls.config()?;
     }
