@@ -61,6 +61,8 @@ class Broker(ABC):
     """Why it cannot run the rows with each need."""
     warm_up: ClassVar[Sequence[str]] = ("256B",)
     """The rows to run unmeasured after a start."""
+    rehearses: ClassVar[bool] = False
+    """Whether it also runs each row once unmeasured, for its compiler's sake."""
     scheme, tls_scheme = "amqp", "amqps"
 
     def __init__(self, setting: Setting) -> None:

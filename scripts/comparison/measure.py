@@ -65,6 +65,10 @@ class Turn:
                 with self.own_postino("--low-latency"):
                     return self.paced()
         self.warm_up()
+        if self.broker.rehearses and self.row.kind == Kind.TIMED and self.row.setup_seconds < 10:
+            self.timed()
+            self.broker.settle(self.seconds)
+            self.warm_up()
         match self.row.kind:
             case Kind.COUNTED:
                 return self.counted()
@@ -207,16 +211,18 @@ class Turn:
     def cold(self) -> Figures:
         """Fills a queue, stops the broker, empties the page cache of its files, and drains it."""
         broker = self.broker
+        # A drain of under a second shows how fast the page cache can grow, and not the disk.
+        seconds = 4 * self.seconds
         self.warm_up()
-        with self.limit(2 * self.seconds):
+        with self.limit(seconds):
             self.declare()
-            fill = ["--consumers", "0", "--window", "500", "--duration", f"{self.seconds:g}s"]
+            fill = ["--consumers", "0", "--window", "500", "--duration", f"{seconds:g}s"]
             messages = round(self.bench(*fill)["sent"])
         broker.stop()
         disk.evict(broker.directory)
         ready_seconds = broker.start()
         disk.evict(broker.directory)
-        with self.limit(2 * self.seconds):
+        with self.limit(2 * seconds):
             pids = broker.tree.pids()
             read_before = disk.bytes_read_by(pids)
             figures = self.bench("--producers", "0", "--messages", str(messages), "--credit", "500")

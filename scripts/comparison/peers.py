@@ -19,6 +19,7 @@ from .rows import Need, Row
 
 class Artemis(Broker):
     name = "artemis"
+    rehearses = True
     warm_up: ClassVar[Sequence[str]] = (
         *("256B", "ack-each", "1KiB-non-persistent", "fan-out-1", "producers-100"),
         *("transaction-100", "selector", "groups", "256B", "256B"),

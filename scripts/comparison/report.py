@@ -76,7 +76,7 @@ def setup(results: Results) -> Iterator[str]:
         "Unless a row says otherwise, one producer sends persistent messages of 256 B through one"
         " queue to one consumer, with 5,000 in flight. Every broker syncs a persistent message"
         " before it confirms it. A topic's messages are counted as they are delivered. Artemis is"
-        " warmed up first, but a short row can still catch its JVM compiling; where it waits for"
+        " warmed up, and rehearses most rows, but may still be compiling; where it waits for"
         " each sync, it is shown with the better of two journal timeouts. RabbitMQ has quorum"
         " queues, with two levels of priority, or without persistence classic queues and streams."
         " NATS syncs each message by itself, so it gets at most 200 in flight; its transactions"
