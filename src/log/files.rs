@@ -283,7 +283,12 @@ impl Mapping for Mmap {
         let advise = |advice| self.advise_range(advice, range.start, range.len());
         // Huge pages are read twice as fast as the small ones of `WillNeed`, which is for kernels before 5.14.
         let _ = advise(Advice::HugePage);
-        let _ = advise(Advice::PopulateRead).or_else(|_| advise(Advice::WillNeed));
+        if advise(Advice::PopulateRead).is_err() {
+            let _ = advise(Advice::WillNeed);
+            return;
+        }
+        // In a virtual machine, the first read of a page can still fault in the host.
+        self[range].iter().step_by(4096).for_each(|&byte| _ = std::hint::black_box(byte));
     }
 
     fn unload(&self) {
