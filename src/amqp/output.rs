@@ -11,8 +11,9 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-/// Bodies of at least this size are sent from where they lie instead of being copied.
-pub const ZERO_COPY_BYTES_MIN: usize = 1024;
+/// Bodies of at least this size are sent from where they lie instead of being copied. Each takes two
+/// of a send's 1,024 slices, so smaller ones would leave a send with less than a megabyte.
+pub const ZERO_COPY_BYTES_MIN: usize = 2048;
 
 pub(super) const FRAME_HEADER_BYTES: usize = 8;
 pub(super) const AMQP_FRAME: u8 = 0;

@@ -39,6 +39,17 @@ pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
+/// The options fail only on a socket that is already broken, which its first read shows.
+fn tune(socket: SockRef, peer: SocketAddr) {
+    let _ = socket.set_tcp_nodelay(true);
+    let _ = socket.set_tcp_notsent_lowat(UNSENT_BYTES);
+    let _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
+    if peer.ip().to_canonical().is_loopback() {
+        // Loopback has no congestion, and BBR would pace each send with a timer. Every kernel allows Reno.
+        let _ = socket.set_tcp_congestion(b"reno");
+    }
+}
+
 /// How many connections each core has, and how many there may be in all.
 pub(super) struct Seats {
     taken: Vec<Arc<AtomicUsize>>,
@@ -101,12 +112,7 @@ impl Broker {
             let problem = match listener.accept().await {
                 Ok((socket, address)) => match self.seats.take() {
                     Some(seat) => {
-                        // These fail only on a socket that is already broken, which its first read shows.
-                        let _ = socket.set_nodelay(true);
-                        let _ = SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
-                        let _ = SockRef::from(&socket).set_tcp_keepalive(
-                            &TcpKeepalive::new().with_time(Duration::from_secs(60)),
-                        );
+                        tune(SockRef::from(&socket), address);
                         return (socket, address, seat);
                     }
                     None => format!(
@@ -190,5 +196,23 @@ impl Broker {
             seat,
         });
         Ok(theirs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_peer_on_loopback_gets_another_congestion_control() {
+        let control = |peer: Option<&str>| {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            peer.inspect(|peer| tune(SockRef::from(&socket), peer.parse().unwrap()));
+            socket.tcp_congestion().unwrap()
+        };
+        for peer in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(control(Some(peer)).starts_with(b"reno"), "{peer}");
+        }
+        assert_eq!(control(Some("192.0.2.1:1")), control(None));
     }
 }

@@ -19,7 +19,7 @@ use crate::broker::{ConnectionId, Peer, Traveller};
 /// A pending read owns its buffer, so that starts small and follows the traffic.
 const READ_BYTES_MIN: usize = 2 << 10;
 /// Half of what one send takes, so that a consumer can catch up with a producer on its core.
-const READ_BYTES_MAX: usize = 256 << 10;
+const READ_BYTES_MAX: usize = 512 << 10;
 /// Records are decrypted in pieces that stay in the cache until the shard has read them.
 const OPEN_BYTES: usize = 128 << 10;
 

@@ -36,7 +36,7 @@ use crate::amqp::{Accept, Engine, Error, Event, Limits, LinkId, Origin, SessionI
 use crate::config::User;
 
 /// Deliveries are encoded only while less than this waits to be sent.
-const OUTPUT_BYTES: usize = 512 << 10;
+const OUTPUT_BYTES: usize = 1 << 20;
 /// A peer that lets this much else pile up unread is not read from until it catches up.
 const ANSWER_BYTES_MAX: usize = 4 << 20;
 /// Credit keeps the sends that wait for the disk well below this, unless their size jumps.
