@@ -140,7 +140,7 @@ ROWS = [
     Row("priorities", "10 priorities", "--priorities 10", need=Need.PRIORITIES),
     Row("groups", "1,000 groups, 4 consumers", "--groups 1000 --consumers 4", need=Need.GROUPS),
     # Artemis reorders messages that fall due together. Order is checked only within a user.
-    Row("delay", "Delay of 50 ms", "--delay 50ms --users 10000", need=Need.DELAY),
+    Row("delay", "Delay of 50 ms", "--delay 50ms --users 100000", need=Need.DELAY),
     Row("route", "Route to two queues", "--users 2", need=Need.ROUTES),
     Row("tls", "TLS", need=Need.TLS),
     transactions(1, queues=1),
