@@ -8,6 +8,7 @@ pub mod directory;
 pub mod limits;
 pub mod mail;
 mod outlet;
+mod prefetch;
 pub mod seqset;
 mod shard;
 mod shared;

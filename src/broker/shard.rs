@@ -15,7 +15,8 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::connection::{Connection, Context, Login, Peer};
-use super::mail::{Command, Letter, Mail, Reply};
+use super::mail::{Command, Event, Letter, Mail, Reply};
+use super::prefetch::GROUP;
 use super::store::{self, Store};
 use super::{ConnectionId, Now, Options, Refusal, Rules, Shared, StoreId};
 use crate::amqp::condition;
@@ -128,10 +129,8 @@ impl Shard {
             let mut letters = std::mem::take(&mut self.inbox);
             std::mem::swap(&mut letters, self.context.mail.for_core(self.context.core));
             let done = letters.is_empty();
-            for letter in letters.drain(..) {
-                for_stores |= !matches!(letter, Letter::Frontend(_));
-                self.read(letter);
-            }
+            for_stores |= letters.iter().any(|letter| !matches!(letter, Letter::Frontend(_)));
+            self.read(&mut letters);
             self.inbox = letters;
             if done {
                 return for_stores;
@@ -150,8 +149,30 @@ impl Shard {
         }
     }
 
-    /// Takes a letter from any core.
-    pub fn read(&mut self, letter: Letter) {
+    /// Takes all of `letters`, which are from one core.
+    pub fn read(&mut self, letters: &mut Vec<Letter>) {
+        let mut letters = letters.drain(..);
+        while letters.len() > 0 {
+            let group = letters.as_slice().first_chunk::<GROUP>();
+            group.into_iter().flatten().for_each(|letter| self.prefetch_for(letter));
+            letters.by_ref().take(GROUP).for_each(|letter| self.read_one(letter));
+        }
+    }
+
+    fn prefetch_for(&mut self, letter: &Letter) {
+        match *letter {
+            Letter::Store(
+                store,
+                Command::Settle { consumer, .. } | Command::Grant(consumer, _),
+            ) => self.store(store).0.prefetch(consumer),
+            Letter::Frontend(Event::Deliver(consumer, _)) => {
+                self.connections.get(&consumer.connection).inspect(|it| it.prefetch(consumer));
+            }
+            _ => {}
+        }
+    }
+
+    fn read_one(&mut self, letter: Letter) {
         match letter {
             Letter::Store(store, command) => {
                 let (store, mail) = self.store(store);

@@ -57,9 +57,7 @@ pub(super) async fn run<D: Driver>(
             shard.set_time(now);
             for item in inbound.drain(..) {
                 match item {
-                    Inbound::Letters(letters) => {
-                        letters.into_iter().for_each(|letter| shard.read(letter))
-                    }
+                    Inbound::Letters(mut letters) => shard.read(&mut letters),
                     Inbound::Arrival(arrival) => {
                         _ = spawn_local(socket::serve(core.clone(), *arrival))
                     }

@@ -29,9 +29,28 @@ async fn messages_that_nobody_wanted_are_counted() {
     let mut peer = Peer::connect(&broker).await;
     let _choosy = peer.select("topic://news", "n = 0", 1).await.unwrap();
     fill(&broker, "topic://news", (0..4).map(|n| text(n).property("n", n))).await;
+    assert_eq!(received_and_unwanted(&broker), [6, 5]);
+}
+
+#[tokio::test]
+async fn a_burst_reaches_many_overlapping_selectors_in_order() {
+    let broker = Broker::start(&[], "");
+    let (mut peer, mut subscribers) = (Peer::connect(&broker).await, Vec::new());
+    for n in 0..50 {
+        let selector = format!("n = {n} OR n = {} OR n = 99", n + 1);
+        subscribers.push(peer.select("topic://news", &selector, 10).await.unwrap());
+    }
+    fill(&broker, "topic://news", (0..101).map(|n| text(n).property("n", n))).await;
+    for (n, subscriber) in (0..).zip(&mut subscribers) {
+        assert_eq!(subscriber.take(3).await, bodies([n, n + 1, 99]));
+    }
+    assert_eq!(received_and_unwanted(&broker), [101, 49]);
+}
+
+fn received_and_unwanted(broker: &Broker) -> [u64; 2] {
     let url = format!("{}/api/topic?name=news", broker.url_of("http"));
     let topic: serde_json::Value = ureq::get(url).call().unwrap().body_mut().read_json().unwrap();
-    assert_eq!((&topic["received"], &topic["unwanted"]), (&6.into(), &5.into()), "{topic}");
+    ["received", "unwanted"].map(|count| topic[count].as_u64().unwrap())
 }
 
 #[tokio::test]

@@ -140,9 +140,9 @@ impl Machine {
     }
 
     pub fn deliver_letters(&mut self, from: usize, to: usize, clock: &mut Clock) {
-        let letters = self.cores[from].letters[to].pop_front().expect("an event for each batch");
-        let shard = self.input(to, clock);
-        letters.into_iter().for_each(|letter| shard.read(letter));
+        let mut letters =
+            self.cores[from].letters[to].pop_front().expect("an event for each batch");
+        self.input(to, clock).read(&mut letters);
     }
 
     fn start(&mut self, store: StoreId, task: Task, slow: Slow, clock: &mut Clock) {

@@ -80,10 +80,9 @@ impl Rig {
         }
         shard.take_changed(&mut Vec::new());
         for other in (0..self.shards.len()).filter(|&other| other != core) {
-            for letter in std::mem::take(self.shards[core].letters_for(other)) {
-                self.shards[other].read(letter);
-                busy = true;
-            }
+            let mut letters = std::mem::take(self.shards[core].letters_for(other));
+            busy |= !letters.is_empty();
+            self.shards[other].read(&mut letters);
         }
         busy
     }

@@ -15,6 +15,7 @@ use crate::amqp::{self, Accept, DeliveryState, Engine, LinkId, Role, SessionId, 
 use crate::broker::Refusal;
 use crate::broker::directory::{Place, Subscription};
 use crate::broker::mail::{BacklogId, Command, ConsumerId, Delivery, Event, Mail, Outcome};
+use crate::broker::prefetch::prefetch;
 use crate::broker::seqset::ALL;
 use crate::log::Messages;
 
@@ -225,6 +226,16 @@ impl Connection {
         match self.link(link)? {
             LinkRole::Consumer(consumer) => Some(consumer),
             _ => None,
+        }
+    }
+
+    /// For a delivery to this consumer that is soon to come.
+    pub fn prefetch(&self, id: ConsumerId) {
+        let link =
+            self.consumers.get(&id.number).and_then(|link| self.links[link.index()].as_ref());
+        if let Some(Link { role: LinkRole::Consumer(consumer), .. }) = link {
+            prefetch(&**consumer);
+            prefetch(consumer.outbox.as_slices().0.as_ptr());
         }
     }
 

@@ -18,6 +18,7 @@ use super::groups::{Groups, group_of};
 use super::index::{Index, Storage};
 use crate::broker::directory::{NoLocal, Subscription};
 use crate::broker::mail::{Exit, Outcome};
+use crate::broker::prefetch::prefetch;
 use crate::broker::seqset::{ALL, Lanes, Ranges, SeqSet};
 use crate::log::Mark;
 use crate::selector::SelectorIndex;
@@ -131,6 +132,13 @@ impl Backlog {
     /// 0 for a queue.
     pub fn subscription_id(&self) -> u64 {
         self.subscription.as_ref().map_or(0, |subscription| subscription.id)
+    }
+
+    /// Asks for it and for its first consumer, which is a subscription's only one unless that is shared.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(self);
+        self.consumers.get(0).inspect(|&consumer| prefetch(consumer));
     }
 
     pub fn rare(&mut self) -> &mut Rare {

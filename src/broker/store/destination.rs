@@ -19,6 +19,7 @@ use super::lookup::Lookups;
 use super::timers::Timers;
 use crate::amqp::message::{DELIVERY_TIME, Scalar, View};
 use crate::broker::directory::{NoLocal, Place};
+use crate::broker::prefetch::GROUP;
 use crate::broker::seqset::{ALL, SeqSet};
 use crate::broker::{ConnectionId, Now};
 use crate::config::{Kind, Policy, WhenFull};
@@ -73,6 +74,8 @@ struct Subscribers {
     by_id: HashMap<u64, usize>,
     plain: Vec<usize>,
     selecting: SelectorIndex,
+    /// Messages and the slots that want them, between being matched and being added.
+    matches: Vec<(u64, usize)>,
 }
 
 /// What a queue remembers of its messages' ids and keys, as 128-bit hashes.
@@ -230,8 +233,9 @@ impl Destination {
     ) {
         let (priority, origin) = (messages.traits(seqs.start).priority(), messages.head().origin);
         let only = Some(origin).filter(|&id| messages.head().moved && id != 0);
-        let mut add = |slot: usize, seqs: Range<u64>| {
-            let backlog = &mut self.backlogs[slot];
+        let backlogs = &mut self.backlogs;
+        let mut add = |backlogs: &mut Slab<Backlog>, slot: usize, seqs: Range<u64>| {
+            let backlog = &mut backlogs[slot];
             let local = match backlog.no_local {
                 NoLocal::Nobody => false,
                 NoLocal::Connection(connection) => sender == Some(connection),
@@ -251,22 +255,32 @@ impl Destination {
             true
         };
         let Some(topic) = &mut self.topic else {
-            add(0, seqs);
+            add(backlogs, 0, seqs);
             return;
         };
-        let wanted_by_all =
-            topic.plain.iter().fold(false, |wanted, &slot| add(slot, seqs.clone()) | wanted);
+        let wanted_by_all = topic
+            .plain
+            .iter()
+            .fold(false, |wanted, &slot| add(backlogs, slot, seqs.clone()) | wanted);
         if topic.selecting.is_empty() {
             self.unwanted += if wanted_by_all { 0 } else { seqs.end - seqs.start };
             return;
         }
-        for seq in seqs {
-            let mut wanted = wanted_by_all;
-            topic
-                .selecting
-                .matching(messages.get(seq), |slot| wanted |= add(slot as usize, seq..seq + 1));
-            self.unwanted += u64::from(!wanted);
+        let Subscribers { selecting, matches, .. } = &mut **topic;
+        let (mut wanted, mut last_wanted) = (0, None);
+        for seq in seqs.clone() {
+            selecting.matching(messages.get(seq), |slot| matches.push((seq, slot as usize)));
+            if matches.len() < GROUP && seq + 1 < seqs.end {
+                continue;
+            }
+            matches.iter().take(GROUP).for_each(|&(_, slot)| backlogs[slot].prefetch());
+            for (seq, slot) in matches.drain(..) {
+                if add(backlogs, slot, seq..seq + 1) && last_wanted != Some(seq) {
+                    (wanted, last_wanted) = (wanted + 1, Some(seq));
+                }
+            }
         }
+        self.unwanted += if wanted_by_all { 0 } else { seqs.end - seqs.start - wanted };
     }
 
     /// Returns false for a duplicate. Otherwise removes the message that this one supersedes.

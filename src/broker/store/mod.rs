@@ -208,6 +208,13 @@ impl Store {
         }
     }
 
+    /// For a command about this consumer that is soon to come.
+    pub fn prefetch(&self, id: ConsumerId) {
+        if let Some(&(number, slot, _)) = self.consumers.get(&id) {
+            self.destinations[&number].backlogs[slot].prefetch();
+        }
+    }
+
     /// Does the work that commands, disk results and time have brought. Returns when it next has some.
     pub fn turn(&mut self, mail: &mut Mail) -> Option<u64> {
         let now = self.now.mono;
