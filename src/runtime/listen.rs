@@ -16,8 +16,8 @@ use crate::broker::Peer;
 
 /// The listener of a killed broker can outlive it for a moment.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
-/// What the kernel may queue for a socket beyond what is on the wire. More would only leave the cache.
-const UNSENT_BYTES: u32 = 128 << 10;
+/// What the kernel may queue for a socket beyond what is on the wire: one send. More would only leave the cache.
+const UNSENT_BYTES: u32 = 1 << 20;
 /// Descriptors that clients cannot take: for the logs, the cores and the admin port.
 const RESERVED_DESCRIPTORS: usize = 64;
 const RESERVED_DESCRIPTORS_PER_LOG: usize = 12;
